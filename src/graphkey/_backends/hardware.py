@@ -1,0 +1,61 @@
+"""Names for the hardware that an artifact is compiled for."""
+
+import functools
+import platform
+import sys
+
+_MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
+_FEATURE_FIELDS = ("flags", "Features", "features", "isa")
+# These come and go with kernels, microcode and hypervisors, and no compiler looks at them.
+# A flag that is not listed counts.
+_NOT_INSTRUCTIONS = frozenset(
+    """aperfmperf arat arch_capabilities arch_perfmon constant_tsc cpuid cpuid_fault flush_l1d ht
+    hypervisor ibpb ibrs ibrs_enhanced invpcid_single md_clear nonstop_tsc pti rep_good ssbd stibp
+    svm tsc_adjust tsc_deadline_timer tsc_known_freq tsc_reliable vmx x2apic xtopology""".split()
+)
+
+
+@functools.cache
+def cpu() -> dict[str, str]:
+    model, features = _from_proc() or _from_system()
+    return {
+        "system": f"{sys.platform} {platform.machine()}",
+        "cpu": model,
+        "cpu features": " ".join(sorted(features - _NOT_INSTRUCTIONS)),
+    }
+
+
+def _from_proc() -> tuple[str, set[str]] | None:
+    try:
+        # The first processor only: the kernel takes milliseconds to describe a hundred.
+        with open("/proc/cpuinfo", "rb", buffering=0) as file:
+            text = b""
+            while b"\n\n" not in text and (more := file.read(4096)):
+                text += more
+    except OSError:
+        return None
+    lines = (line.partition(":") for line in text.decode("latin-1").split("\n\n")[0].splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in lines}
+    features = {flag for name in _FEATURE_FIELDS for flag in fields.get(name, "").split()}
+    model = " ".join(fields[name] for name in _MODEL_FIELDS if name in fields)
+    return (model, features) if model or features else None
+
+
+def _from_system() -> tuple[str, set[str]]:
+    import importlib
+
+    import numpy as np
+
+    package = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    detected = importlib.import_module(f"{package}._multiarray_umath").__cpu_features__
+    features = {name.lower() for name, present in detected.items() if present}
+    return _mac_brand() if sys.platform == "darwin" else platform.processor(), features
+
+
+def _mac_brand() -> str:
+    import ctypes
+
+    brand, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+    sysctl = ctypes.CDLL(None).sysctlbyname
+    sysctl(b"machdep.cpu.brand_string", brand, ctypes.byref(size), None, ctypes.c_size_t(0))
+    return brand.value.decode()

@@ -1,0 +1,111 @@
+"""Artifacts that are onnxruntime's optimized graph, as a mapped `.ort` file or as ONNX."""
+
+import contextlib
+import functools
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from graphkey._backends.onnxruntime.sessions import FATAL_ONLY, interface, open_session
+from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
+from graphkey._backends.protocol import Details, Recipe
+from graphkey._backends.request import Request
+from graphkey._blob import MemoryBlob
+
+# Flatbuffers address 2 GB, and optimizing can add to a model.
+_ORT_MAX_BYTES = 1_800_000_000
+# No source is likely to have a data file of this name, so a leftover reference fails to load.
+_DATA_NAME = "graphkey-weights.bin"
+_FIRST_VERSION_THAT_MAPS = (1, 26)
+
+
+def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
+    summary = request._summary
+    if summary.format == "ort":
+        return [_copy]
+    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+    forms = ["ort"] if on_cpu and request._source.size < _ORT_MAX_BYTES else []
+    # Unseeded random operators take their seed from their node's index, which only `.ort` keeps.
+    if not summary.draws:
+        # An `.ort` that is not mapped loads more slowly than no artifact at all.
+        forms.insert(len(forms) if version >= _FIRST_VERSION_THAT_MAPS else 0, "onnx")
+    # Saving an IR 3 model can turn the initializers that were folded away into required inputs.
+    upgrades = (False, True) if summary.ir_version < 4 else (False,)
+    plain: Details = {}
+    return [
+        functools.partial(_save, form, upgrade, plain) for form in forms for upgrade in upgrades
+    ]
+
+
+@contextlib.contextmanager
+def model_input(request: Request) -> Iterator[Path | bytes]:
+    source = request._source
+    if isinstance(source.main, MemoryBlob) and not request.shapes and source.size < 2**31:
+        yield source.main.whole()
+    else:
+        with request.model_file() as path:
+            yield path
+
+
+def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Path) -> Details:
+    setup: Setup = request.options
+    config: dict[str, str | None] = {
+        "session.save_model_format": form.upper(),
+        "session.optimized_model_external_initializers_file_name": _DATA_NAME,
+        "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
+        "session.enable_profiling": None,
+    }
+    if "session.save_external_prepacked_constant_initializers" not in setup.config:
+        # This session never runs, so packing weights for its kernels would be wasted.
+        config["session.disable_prepacking"] = "1"
+    if upgrade or request.shapes:
+        config[DATA_FOLDER] = None
+    options = setup.session_options(
+        config,
+        optimized_model_filepath=str(folder / f"model.{form}"),
+        log_severity_level=FATAL_ONLY,
+        enable_profiling=False,
+    )
+    if upgrade:
+        model = request._model()
+        model.ir_version = 4
+        if not plain:
+            with model_input(request) as original:
+                quiet = setup.session_options(log_severity_level=FATAL_ONLY, enable_profiling=False)
+                plain |= interface(open_session(original, setup, quiet))
+    with request._written(model) if upgrade else model_input(request) as given:
+        session = open_session(given, setup, options)
+    if not upgrade:
+        plain |= interface(session)
+    return {"form": form, "interface": plain}
+
+
+def _copy(request: Request, folder: Path) -> Details:
+    """An `.ort` file is compiled already, but only a copy that never changes is safe to map."""
+    with request.model_file() as path:
+        shutil.copyfile(path, folder / f"model{path.suffix}")
+    if path.suffix == ".onnx":  # its shapes were fixed, so it is ONNX again
+        (folder / "model.onnx").unlink()
+        return _save("ort", False, {}, request, folder)
+    (folder / f"model{path.suffix}").rename(folder / "model.ort")
+    return {"form": "ort", "as_given": True}
+
+
+def load(request: Request, folder: Path, details: Details) -> Any:
+    setup: Setup = request.options
+    form = details["form"]
+    config: dict[str, str | None] = {"session.load_model_format": form.upper(), DATA_FOLDER: None}
+    if form == "ort":
+        config["session.use_memory_mapped_ort_model"] = "1"
+        config["session.use_ort_model_bytes_for_initializers"] = "1"
+        config["session.use_ort_model_bytes_directly"] = None
+    properties = {}
+    if not details.get("as_given"):
+        config["session.graph_optimization_level"] = None
+        properties["graph_optimization_level"] = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return open_session(
+        folder / f"model.{form}", setup, setup.session_options(config, **properties)
+    )

@@ -1,0 +1,59 @@
+"""Remembers what was called on a `SessionOptions`, which onnxruntime gives no way to read back."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import onnxruntime
+
+Call = tuple[str, tuple[Any, ...]]
+
+_NATIVE = onnxruntime.SessionOptions
+_GETTERS = ("get_", "has_")
+_PUBLIC = {name: member for name, member in vars(_NATIVE).items() if not name.startswith("_")}
+PROPERTIES = tuple(name for name, member in _PUBLIC.items() if isinstance(member, property))
+# Found by looking, so that a method of a later onnxruntime is recorded too.
+_METHODS = {
+    name: getattr(_NATIVE, name)
+    for name in _PUBLIC
+    if name not in PROPERTIES and not name.startswith(_GETTERS)
+}
+_NATIVE_INIT = _NATIVE.__init__
+
+_histories: weakref.WeakKeyDictionary[Any, list[Call]] = weakref.WeakKeyDictionary()
+
+
+def history(options: Any) -> list[Call] | None:
+    """The calls made on `options`, or None if nobody was watching."""
+    return _histories.get(options)
+
+
+def record_calls(options_class: type[Any]) -> None:
+    def start(self: Any) -> None:
+        _NATIVE_INIT(self)
+        _histories[self] = []
+
+    options_class.__init__ = start
+    for name, method in _METHODS.items():
+        setattr(options_class, name, _recorded(name, method))
+
+
+def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(self: Any, *arguments: Any, **named: Any) -> Any:
+        result = method(self, *arguments, **named)
+        if (calls := _histories.get(self)) is not None:
+            # Nobody knows how to repeat a call by keywords, and an unknown name says so.
+            copied = tuple(dict(item) if isinstance(item, dict) else item for item in arguments)
+            calls.append((f"{name} with keywords" if named else name, copied))
+        return result
+
+    return call
+
+
+class SessionOptions(_NATIVE):  # type: ignore[misc, valid-type]
+    """`onnxruntime.SessionOptions` that remembers what was set on it, so that it can be keyed."""
+
+
+record_calls(SessionOptions)

@@ -1,0 +1,48 @@
+"""Makes onnxruntime's own sessions, and compares them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from graphkey._backends.onnxruntime.setup import Setup
+
+create_natively = onnxruntime.InferenceSession._create_inference_session
+
+FATAL_ONLY = 4
+
+
+class NativeSession(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """Stays out of the cache even after `graphkey.install()`."""
+
+    _create_inference_session = create_natively
+
+
+def open_session(
+    model: Path | bytes,
+    setup: Setup,
+    options: Any,
+    providers: Mapping[str, Mapping[str, str]] | None = None,
+) -> Any:
+    """Falling back to another provider is for the caller's session to do, not for this one."""
+    return NativeSession(
+        model,
+        options,
+        [(name, dict(given)) for name, given in (providers or setup.providers).items()] or None,
+        disabled_optimizers=setup.disabled_optimizers,
+        enable_fallback=0,
+        read_config_from_model=0,
+    )
+
+
+def interface(session: Any) -> dict[str, Any]:
+    def described(arguments: Any) -> list[Any]:
+        return [[argument.name, argument.type, list(argument.shape)] for argument in arguments]
+
+    return {
+        "inputs": described(session.get_inputs()),
+        "outputs": described(session.get_outputs()),
+        "overridable initializers": described(session.get_overridable_initializers()),
+        "providers": list(session.get_providers()),
+    }

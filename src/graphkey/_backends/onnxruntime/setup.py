@@ -1,0 +1,216 @@
+"""How a session is to be made: which of its options are keyed, and how to repeat them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import onnxruntime
+from onnxruntime.capi import onnxruntime_inference_collection as wrapper
+
+from graphkey._backends.onnxruntime.recording import PROPERTIES, Call, SessionOptions, history
+from graphkey._digest import file_digest, hex_digest
+from graphkey._errors import UncacheableError, UsageError, one_line, unknown_name
+from graphkey._key import option_text
+from graphkey._units import parse_flag
+
+CPU = "CPUExecutionProvider"
+CONFIG = "add_session_config_entry"
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+
+# These shape how a session runs, not what it is made of. They are applied on every load.
+_RUN_TIME = re.compile(
+    r"(session\.)?((intra|inter)_op[._].*|log_?id|log_\w+_level|profile_file_prefix"
+    r"|enable_(profiling|cpu_mem_arena|mem_pattern|mem_reuse)|execution_mode"
+    r"|use_per_session_threads|dynamic_block_base|force_spinning_stop|use_env_allocators)"
+)
+# Keyed entries that are known to refer to no node or value. Any other may, so names join the key.
+_NAMELESS = re.compile(
+    r"(optimization|mlas)\..*|session\.((disable|enable|qdq|use|function_expansion)_.*"
+    r"|set_denormal_as_zero|qdqisint8allowed|x64quantprecision|strict_shape_type_inference"
+    r"|allow_released_opsets_only|graph_optimization.*|load_model_format)"
+)
+# These ask for something that only a real compile gives.
+_NEEDS_COMPILE = (
+    "ep.context_enable",
+    "session.collect_node_memory_stats_to_file",
+    "session.compile_only",
+    "session.debug_layout_transformation",
+    "session.optimized_model_filepath",
+    "session.record_ep_graph_assignment_info",
+)
+_RUN_TIME_VARIABLES = (
+    "ORT_DISABLE_TELEMETRY",
+    "ORT_INTRA_OP_NUM_THREADS",
+    "ORT_INTER_OP_NUM_THREADS",
+)
+_LEVELS = {"disable": 0, "none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
+
+
+class OpaqueOptionsError(UncacheableError):
+    worth_a_warning = True  # one word fixes it
+
+
+@dataclass(frozen=True)
+class Setup:
+    properties: dict[str, Any]
+    calls: list[Call]
+    providers: dict[str, dict[str, str]]
+    disabled_optimizers: frozenset[str] = frozenset()
+    opaque: Any = None  # the caller's SessionOptions, if its history is unknown
+
+    @classmethod
+    def of_session(
+        cls, options: Any, providers: Any, provider_options: Any, disabled_optimizers: Any
+    ) -> Setup:
+        options = SessionOptions() if options is None else options
+        calls = history(options)
+        names, settings = wrapper.check_and_normalize_provider_args(
+            providers, provider_options, onnxruntime.get_available_providers()
+        )
+        return cls(
+            properties={name: getattr(options, name) for name in PROPERTIES},
+            calls=list(calls or ()),
+            providers=dict(zip(names, settings, strict=True)),
+            disabled_optimizers=frozenset(disabled_optimizers or ()),
+            opaque=options if calls is None else None,
+        )
+
+    @classmethod
+    def of_mapping(cls, given: Mapping[str, Any]) -> Setup:
+        """From `--option` pairs: properties by name, `Provider.option`, or else config entries."""
+        rest = dict(given)
+        providers = rest.pop("providers", None)
+        disabled = rest.pop("disabled_optimizers", None)
+        try:
+            setup = cls.of_session(
+                rest.pop("sess_options", None),
+                _listed(providers),
+                rest.pop("provider_options", None),
+                _listed(disabled),
+            )
+        except (ValueError, AttributeError) as error:
+            raise UsageError(f"bad onnxruntime options: {one_line(error)}") from error
+        for name, value in rest.items():
+            provider, _, option = name.partition(".")
+            if name in PROPERTIES:
+                setup.properties[name] = _property_value(name, value, setup.properties[name])
+            elif option and provider.endswith("ExecutionProvider"):
+                if provider not in setup.providers:
+                    raise unknown_name("provider", provider, setup.providers)
+                setup.providers[provider][option] = str(value)
+            else:
+                text = str(int(value)) if isinstance(value, bool) else str(value)
+                setup.calls.append((CONFIG, (name, text)))
+        return setup
+
+    @property
+    def config(self) -> dict[str, str]:
+        return dict(arguments for name, arguments in self.calls if name == CONFIG)
+
+    def keyed(self) -> dict[str, str]:
+        if self.opaque is not None:
+            raise OpaqueOptionsError(
+                "an onnxruntime.SessionOptions hides what was set on it. "
+                "Use graphkey.SessionOptions instead"
+            )
+        config = self.config
+        asked = [name for name in _NEEDS_COMPILE if config.get(name, "0") not in ("", "0")]
+        if asked or self.properties["optimized_model_filepath"]:
+            name = asked[0] if asked else "optimized_model_filepath"
+            raise UncacheableError(f"the option {name} asks for a real compile")
+        keyed = {
+            name: getattr(value, "name", None) or option_text(value)
+            for name, value in self.properties.items()
+            if not _RUN_TIME.fullmatch(name) and name != "optimized_model_filepath"
+        }
+        keyed |= {
+            f"config {name}": option_text(value)
+            for name, value in config.items()
+            if not _RUN_TIME.fullmatch(name) and name != DATA_FOLDER
+        }
+        for name, arguments in self.calls:
+            if name != CONFIG:
+                label, value = _keyed_call(name, arguments)
+                keyed[label] = f"{keyed[label]}, {value}" if label in keyed else value
+        keyed["providers"] = ", ".join(dict.fromkeys([*self.providers, CPU]))
+        for provider, options in self.providers.items():
+            keyed |= {f"{provider}.{name}": option_text(value) for name, value in options.items()}
+        if self.disabled_optimizers:
+            keyed["disabled_optimizers"] = option_text(self.disabled_optimizers)
+        variables = (name for name in os.environ if name.startswith("ORT_"))
+        return keyed | {f"${n}": os.environ[n] for n in variables if n not in _RUN_TIME_VARIABLES}
+
+    def refers_to_names(self) -> bool:
+        config = self.config
+        return (
+            # A profile lists nodes by name, and they should be the caller's names.
+            self.properties["enable_profiling"]
+            or config.get("session.enable_profiling", "0") != "0"
+            # A custom operator can read the name of its node.
+            or any(
+                name in ("add_initializer", "register_custom_ops_library") for name, _ in self.calls
+            )
+            or any(
+                not (_RUN_TIME.fullmatch(name) or _NAMELESS.fullmatch(name) or name == DATA_FOLDER)
+                for name in config
+            )
+        )
+
+    def session_options(self, config: Mapping[str, str | None] = {}, **properties: Any) -> Any:
+        """A new SessionOptions like the caller's, with overrides. None drops a config entry."""
+        options = SessionOptions()
+        for name, value in (self.properties | properties).items():
+            if getattr(options, name) != value:
+                setattr(options, name, value)
+        for name, arguments in self.calls:
+            if name != CONFIG:
+                getattr(options, name)(*arguments)
+        for name, text in {**self.config, **config}.items():
+            if text is not None:
+                options.add_session_config_entry(name, text)
+        return options
+
+
+def _keyed_call(name: str, arguments: tuple[Any, ...]) -> tuple[str, str]:
+    if name.startswith("add_free_dimension_override_by_") and arguments:
+        return f"dimension {name.rpartition('_')[2]} {arguments[0]}", str(arguments[1])
+    if name == "register_custom_ops_library" and os.path.isfile(arguments[0]):
+        return "custom operators", f"file {file_digest(arguments[0])}"
+    if name == "add_initializer":
+        try:
+            array = arguments[1].numpy()
+        except Exception as error:
+            raise UncacheableError(
+                f"the added initializer {arguments[0]!r} is unreadable"
+            ) from error
+        described = f"{arguments[1].data_type()} {array.shape} {hex_digest(array.tobytes())}"
+        return f"initializer {arguments[0]}", described
+    raise UncacheableError(f"SessionOptions.{name} was called, and its effect cannot be keyed")
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _property_value(name: str, value: Any, default: Any) -> Any:
+    kind = type(default)
+    members = getattr(kind, "__members__", None)
+    if isinstance(value, kind):
+        return value
+    if members is None:
+        try:
+            return parse_flag(value) if kind is bool else kind(value)
+        except (ValueError, TypeError):
+            raise UsageError(f"the option {name} takes a {kind.__name__}, not {value!r}.") from None
+    choices = {member.lower(): choice for member, choice in members.items()}
+    choices |= {member.removeprefix("ort_"): choice for member, choice in choices.items()}
+    by_number = {str(choice.value): choice for choice in members.values()}
+    if name == "graph_optimization_level":
+        choices |= {word: by_number[str(n)] for word, n in _LEVELS.items() if str(n) in by_number}
+    if (choice := (choices | by_number).get(str(value).lower())) is None:
+        raise unknown_name(name, str(value), [c for c in choices if not c.startswith("ort_")])
+    return choice

@@ -1,0 +1,64 @@
+"""What graphkey needs from a compiler."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from graphkey._backends.hardware import cpu
+from graphkey._backends.request import Request
+from graphkey._key import option_text
+
+Details = dict[str, Any]
+Recipe = Callable[[Request, Path], Details | None]
+
+
+class Backend(ABC):
+    """Subclass this and name the class in the `graphkey.backends` entry point group.
+
+    Any method may raise `UncacheableError` to bypass the cache with a reason.
+    """
+
+    formats: tuple[str, ...] = ("onnx",)
+
+    @abstractmethod
+    def version(self) -> str:
+        """The compiler's version. It is asked on every hit, so it must be quick."""
+
+    @abstractmethod
+    def build(self, request: Request, folder: Path) -> Details | None:
+        """Compile into the empty `folder`. What this returns is kept as JSON for `load`."""
+
+    @abstractmethod
+    def load(self, request: Request, folder: Path, details: Details) -> Any:
+        """Load from `folder` alone, without changing it."""
+
+    @abstractmethod
+    def run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Run what `load` returned, and give its outputs by name."""
+
+    def target(self, options: Any) -> Mapping[str, str]:
+        """The hardware that the artifact is for."""
+        return cpu()
+
+    def keyed_options(self, options: Any) -> Mapping[str, str]:
+        """The options that can change the artifact."""
+        return {name: option_text(value) for name, value in options.items()}
+
+    def parse_options(self, options: Mapping[str, Any]) -> Any:
+        """Check the caller's options. The other methods get what this returns."""
+        return dict(options)
+
+    def needs_names(self, request: Request) -> bool:
+        """Whether an option refers to the model's internal names, which then join the key."""
+        return False
+
+    def recipes(self, request: Request) -> Iterable[Recipe]:
+        """Ways to build, best first. The first whose artifact loads is kept."""
+        return [self.build]
+
+    def load_plain(self, request: Request) -> Any:
+        """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
+        return NotImplemented

@@ -1,0 +1,138 @@
+"""The cache, as programs use it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphkey._backends.registry import find_backend
+from graphkey._backends.request import ShapesLike
+from graphkey._compile import Call, Compilation
+from graphkey._errors import StoreError, UsageError
+from graphkey._frontends.source import ModelLike, Source
+from graphkey._key import Key
+from graphkey._result import Outcome, Result
+from graphkey._settings import Settings
+from graphkey._shelf import Bypass
+from graphkey._store.home import Home
+from graphkey._store.local import Store
+from graphkey._units import parse_seconds, parse_size
+
+if TYPE_CHECKING:
+    from graphkey._store.housekeeping import EntryInfo, Removal, Stats
+
+Options = Mapping[str, Any] | None
+
+
+class Explanation(NamedTuple):
+    """What `compile` would do, and why."""
+
+    outcome: Outcome
+    reason: str
+    key: Key | None
+
+
+class Cache:
+    """A compile cache. Any setting can be given by its name: `Cache(max_size="2G")`."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self._settings = Settings.load(**{"dir": directory} | settings)
+
+    @property
+    def directory(self) -> Path:
+        with self._store() as store:
+            return store.home.root.parent
+
+    def compile(
+        self,
+        source: ModelLike,
+        backend: str = "onnxruntime",
+        shapes: ShapesLike | None = None,
+        options: Options = None,
+    ) -> Result:
+        """Find the compiled model in the cache, or compile it and keep it there."""
+        return self._compilation(source, backend, shapes, options).result()
+
+    def explain(
+        self,
+        source: ModelLike,
+        backend: str = "onnxruntime",
+        shapes: ShapesLike | None = None,
+        options: Options = None,
+    ) -> Explanation:
+        """Say whether `compile` would hit and, if not, why. Nothing is compiled or counted."""
+        compilation = self._compilation(source, backend, shapes, options)
+        try:
+            key = compilation.job().key
+            return Explanation(*compilation.call.shelf.foresee(key), key)
+        except Bypass as bypass:
+            return Explanation("bypass", str(bypass), compilation.call.key)
+
+    def entries(self) -> list[EntryInfo]:
+        """Every entry, the most recently used first."""
+        from graphkey._store import housekeeping
+
+        with self._store() as store:
+            return housekeeping.list_entries(store)
+
+    def stats(self) -> Stats:
+        from graphkey._store import housekeeping
+
+        with self._store() as store:
+            return housekeeping.stats(store, self._settings.max_size)
+
+    def prune(
+        self,
+        max_size: int | str | None = None,
+        max_age: float | str | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> Removal:
+        """Remove entries unused for `max_age`, then the least recently used down to `max_size`.
+
+        `max_size` defaults to the cache's limit.
+        """
+        from graphkey._store import housekeeping
+
+        size = (self._settings.max_size or None) if max_size is None else parse_size(max_size)
+        age = None if max_age is None else parse_seconds(max_age)
+        with self._store(writing=not dry_run) as store:
+            return housekeeping.prune(store, size, age, dry_run=dry_run)
+
+    def verify(self, *, dry_run: bool = False) -> list[EntryInfo]:
+        """Check every byte of every entry. The damaged ones have a `problem`, and are removed."""
+        from graphkey._store import housekeeping
+
+        with self._store() as store:
+            return housekeeping.verify(store, dry_run=dry_run)
+
+    def clear(self) -> Removal:
+        """Remove every entry, note and counter."""
+        from graphkey._store import housekeeping
+
+        with self._store(writing=True) as store:
+            return housekeeping.clear(store)
+
+    def _compilation(
+        self, model: ModelLike, backend_name: str, shapes: ShapesLike | None, options: Options
+    ) -> Compilation:
+        if options is not None and not isinstance(options, Mapping):
+            raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
+        backend = find_backend(backend_name)
+        source = Source(model)
+        call = Call(self._settings, source.name)
+        parsed = backend.parse_options(options or {})
+        return Compilation(call, source, backend_name, backend, shapes, parsed)
+
+    @contextlib.contextmanager
+    def _store(self, *, writing: bool = False) -> Iterator[Store]:
+        try:
+            home = Home.open(self._settings)
+            if writing and not home.writable():
+                raise StoreError(f"the cache in {home.root.parent} is read-only.")
+            yield Store(home)
+        except OSError as error:
+            raise StoreError(f"the cache folder cannot be used: {error}") from error

@@ -1,0 +1,134 @@
+"""`graphkey cache`: housekeeping."""
+
+import sys
+import time
+
+import click
+
+from graphkey._cache import Cache
+from graphkey._cli.output import counted, json_flag, say, say_json, say_table, working
+from graphkey._errors import UsageError
+from graphkey._store.housekeeping import EntryInfo, Removal
+from graphkey._units import format_seconds, format_size
+
+_dry_run = click.option("--dry-run", is_flag=True, help="Only report; remove nothing.")
+
+
+@click.group()
+def cache() -> None:
+    """List, check and trim the cache."""
+
+
+@cache.command()
+@json_flag
+def ls(as_json: bool) -> None:
+    """List the entries, the most recently used first."""
+    entries = Cache().entries()
+    if as_json:
+        say_json({"entries": entries})
+    elif entries:
+        _say_entries(entries)
+    else:
+        say("The cache is empty.")
+
+
+@cache.command()
+@json_flag
+def stats(as_json: bool) -> None:
+    """Show hits, misses by reason, and the time saved."""
+    found = Cache().stats()
+    if as_json:
+        say_json(found)
+        return
+    limit = format_size(found.max_size) if found.max_size else "no limit"
+    say_table(
+        [
+            ("directory", found.directory),
+            ("entries", f"{found.entries} ({format_size(found.size)} of {limit})"),
+            ("hits", found.hits),
+            ("misses", found.misses),
+            *((f"  {reason}", count) for reason, count in found.miss_reasons.items()),
+            ("bypasses", found.bypasses),
+            *((f"  {reason}", count) for reason, count in found.bypass_reasons.items()),
+            ("time saved", format_seconds(found.seconds_saved)),
+        ]
+    )
+
+
+@cache.command()
+@click.option("--max-size", metavar="SIZE", help="Keep at most this much, such as 2G.")
+@click.option(
+    "--max-age", "--older-than", metavar="AGE", help="Remove what is unused this long, such as 30d."
+)
+@_dry_run
+@json_flag
+def prune(max_size: str | None, max_age: str | None, dry_run: bool, as_json: bool) -> None:
+    """Remove the least recently used entries."""
+    with working("Pruning"):
+        removal = Cache().prune(max_size, max_age, dry_run=dry_run)
+    _say_removal(removal, dry_run=dry_run, as_json=as_json)
+
+
+@cache.command()
+@_dry_run
+@json_flag
+def verify(dry_run: bool, as_json: bool) -> int:
+    """Check every byte, and remove damaged entries. Exits 1 if there were any."""
+    with working("Verifying"):
+        entries = Cache().verify(dry_run=dry_run)
+    damaged = [entry for entry in entries if entry.problem]
+    if as_json:
+        say_json({"checked": len(entries), "damaged": damaged})
+    else:
+        for entry in damaged:
+            say(f"{entry.key[:12]} {entry.source}: {entry.problem}")
+        say(f"Checked {counted(len(entries), 'entry', 'entries')}: {len(damaged)} damaged.")
+    return 1 if damaged else 0
+
+
+@cache.command()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@json_flag
+def clear(yes: bool, as_json: bool) -> int:
+    """Remove everything that graphkey stored."""
+    chosen = Cache()
+    if not yes:
+        say(f"Remove everything that graphkey stored in {chosen.directory}? [y/N]", err=True)
+        answer = sys.stdin.readline()
+        if not answer:
+            raise UsageError("nobody answered, so nothing was removed. Pass --yes.")
+        if answer.strip().lower() not in ("y", "yes"):
+            say("Nothing was removed.", err=True)
+            return 1
+    _say_removal(chosen.clear(), dry_run=False, as_json=as_json)
+    return 0
+
+
+def _say_entries(entries: list[EntryInfo]) -> None:
+    now = time.time()
+    rows = [
+        (
+            entry.key[:12],
+            "(damaged)" if entry.problem else entry.source or "(in memory)",
+            entry.backend,
+            format_size(entry.size),
+            f"{format_seconds(max(0, now - entry.last_used))} ago",
+            format_seconds(entry.compile_seconds),
+        )
+        for entry in entries
+    ]
+    say_table([("KEY", "SOURCE", "BACKEND", "SIZE", "LAST USED", "COMPILE TIME"), *rows])
+
+
+def _say_removal(removal: Removal, *, dry_run: bool, as_json: bool) -> None:
+    if as_json:
+        say_json(
+            {"entries": removal.entries, "freed_bytes": removal.freed_bytes, "dry_run": dry_run}
+        )
+        return
+    if dry_run and removal.entries:
+        _say_entries(removal.entries)
+    entries = counted(len(removal.entries), "entry", "entries")
+    say(
+        f"{'Would remove' if dry_run else 'Removed'} {entries}, {format_size(removal.freed_bytes)}."
+    )

@@ -1,0 +1,47 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from graphkey._errors import UsageError
+
+model_path = click.Path(readable=False)
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in given:
+        # An input's name may hold an equals sign, and so may an option's value.
+        name, equals, value = (text.rpartition if param.name == "shapes" else text.partition)("=")
+        if not equals or not name.strip():
+            raise UsageError(f"{param.opts[0]} takes {param.metavar}, not {text!r}.")
+        if pairs.setdefault(name.strip(), value.strip()) != value.strip():
+            raise UsageError(f"{param.opts[0]} gives {name.strip()!r} two values.")
+    return pairs
+
+
+def _backend_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from graphkey._backends.registry import backend_names
+
+    return [name for name in backend_names() if name.startswith(start)]
+
+
+def backend_flag(**settings: Any) -> Callable[[Any], Any]:
+    return click.option("--backend", metavar="NAME", shell_complete=_backend_names, **settings)
+
+
+shape_flag = click.option(
+    "--shape", "shapes", metavar="INPUT=1x3x8", multiple=True, callback=_pairs,
+    help="Fix an input's dimensions. Repeat for each input.",
+)  # fmt: skip
+option_flag = click.option(
+    "--option", "options", metavar="NAME=VALUE", multiple=True, callback=_pairs,
+    help="An option of the backend. Repeat for each.",
+)  # fmt: skip
+
+
+def request_flags(command: Any) -> Any:
+    backend = backend_flag(default="onnxruntime", show_default=True, help="The compiler.")
+    return backend(shape_flag(option_flag(command)))

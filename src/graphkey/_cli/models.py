@@ -1,0 +1,69 @@
+"""`hash`, `compile` and `explain`."""
+
+from typing import Any
+
+import click
+
+from graphkey._cache import Cache
+from graphkey._cli.flags import model_path, request_flags
+from graphkey._cli.output import json_flag, say, say_json, working
+from graphkey._errors import ModelError
+from graphkey._identity.fingerprint import LEVELS
+from graphkey._memo import fingerprint
+from graphkey._units import format_seconds
+
+
+@click.command("hash")
+@click.argument("files", nargs=-1, required=True, type=model_path)
+@json_flag
+def hash_(files: tuple[str, ...], as_json: bool) -> int:
+    """Print each model's three digests."""
+    status = 0
+    for file in files:
+        try:
+            with working(f"Hashing {file}"):
+                found = fingerprint(file)
+        except ModelError as error:
+            say(f"error: {error}", err=True)
+            status = 2
+            continue
+        digests = {level: getattr(found, level) for level in LEVELS}
+        if as_json:
+            say_json({"file": file, **digests})
+        else:
+            say(file)
+            for level, digest in digests.items():
+                say(f"  {level:<12} {digest}")
+    return status
+
+
+@click.command("compile")
+@click.argument("file", type=model_path)
+@request_flags
+@json_flag
+def compile_(file: str, as_json: bool, **request: Any) -> None:
+    """Compile a model into the cache, unless it is there already."""
+    with working(f"Compiling {file}"):
+        result = Cache().compile(file, **request)
+    if as_json:
+        say_json(result)
+        return
+    say(f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}")
+    if result.path:
+        say(f"  key       {result.key}")
+        say(f"  artifact  {result.path}")
+
+
+@click.command()
+@click.argument("file", type=model_path)
+@request_flags
+@json_flag
+def explain(file: str, as_json: bool, **request: Any) -> None:
+    """Say whether a compile would hit and, if not, why."""
+    with working(f"Reading {file}"):
+        outcome, reason, key = Cache().explain(file, **request)
+    if as_json:
+        components = key.components if key else None
+        say_json({"outcome": outcome, "reason": reason, "key": key, "components": components})
+    else:
+        say(f"{outcome}: {reason}")

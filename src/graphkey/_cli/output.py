@@ -1,0 +1,54 @@
+"""Printing. Names come from models, so all text is escaped on its way to a terminal."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from graphkey._errors import printable
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def say(line: str = "", *, err: bool = False) -> None:
+    click.echo(printable(line), err=err)
+
+
+def say_json(value: Any) -> None:
+    click.echo(json.dumps(value, default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    return str(value)
+
+
+def say_table(rows: Sequence[Sequence[object]]) -> None:
+    """Plain aligned columns that are never wrapped or cut, so that pipes can read them."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+@contextlib.contextmanager
+def working(message: str) -> Iterator[None]:
+    """A spinner, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(printable(message))):
+        yield

@@ -1,0 +1,216 @@
+"""One model through the cache, from its source to a result."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphkey import _log
+from graphkey._backends.protocol import Backend, Recipe
+from graphkey._backends.request import Request, ShapesLike, checked_shapes
+from graphkey._digest import hex_digest
+from graphkey._errors import UncacheableError, UsageError
+from graphkey._frontends.source import Source
+from graphkey._key import Key, make_key
+from graphkey._memo import Sighting
+from graphkey._result import Result
+from graphkey._settings import Settings
+from graphkey._shelf import NOT_LOADED, Builder, Bypass, Found, Job, Shelf
+
+
+class Call:
+    """Keeps the books of one call: its time, its counter and its one warning."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings = settings
+        self.name = name
+        self.key: Key | None = None
+        self._started = time.perf_counter()
+        self._opened: Shelf | Bypass
+        try:
+            self._opened = Shelf(settings)
+        except Bypass as bypass:
+            self._opened = bypass
+
+    @property
+    def shelf(self) -> Shelf:
+        if isinstance(self._opened, Bypass):
+            raise self._opened
+        return self._opened
+
+    def sight(self, source: Source) -> Sighting:
+        remembers = self.settings.memo and isinstance(self._opened, Shelf)
+        return Sighting(source, self.shelf.store.notes if remembers else None)
+
+    def served(self, found: Found, load: Callable[[], Any], run: Callable[..., Any]) -> Result:
+        seconds = time.perf_counter() - self._started
+        saved = max(0.0, found.entry.record.compile_seconds - seconds) if found.tier else 0.0
+        outcome = "hit" if found.tier else "miss"
+        counts = {f"{outcome} {found.kind}": 1, "seconds_saved": round(saved, 4)}
+        self.shelf.store.statistics.add(counts)
+        if self.shelf.faults:
+            _log.warn(f"{self.name}: {self.shelf.faults[0]}")
+        elif not found.tier:
+            _log.info(f"{self.name}: miss: {found.reason}")
+        return Result(
+            "hit" if found.tier else "miss", found.reason, self.key, found.entry.artifact,
+            found.tier, seconds, saved, load, run,
+        )  # fmt: skip
+
+    def bypassed(
+        self, bypass: Bypass, loaded: Any, run: Callable[..., Any], path: Path | None = None
+    ) -> Result:
+        """Call this after the plain load: if that fails, its error is all there is to say."""
+        faults = []
+        if isinstance(self._opened, Shelf):
+            faults = self._opened.faults
+            self._opened.store.statistics.add({f"bypass {bypass.kind}": 1})
+            if bypass.build_error and self.key:
+                self._opened.refuse(self.key, bypass)
+        if bypass.fault:
+            _warn_once(self.settings.dir, f"not using the cache: {bypass}")
+        elif faults:
+            _log.warn(f"{self.name}: {faults[0]}")
+        else:
+            _log.info(f"{self.name}: bypass: {bypass}")
+        seconds = time.perf_counter() - self._started
+        return Result(
+            "bypass", str(bypass), self.key, path, None, seconds, 0.0, lambda: loaded, run
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _warn_once(directory: Path | None, message: str) -> None:
+    """A program with fifty sessions should hear of a full disk once."""
+    _log.warn(message)
+
+
+class Compilation:
+    def __init__(
+        self,
+        call: Call,
+        source: Source,
+        backend_name: str,
+        backend: Backend,
+        shapes: ShapesLike | None,
+        options: Any,
+    ) -> None:
+        self.call = call
+        self.backend_name = backend_name
+        self.backend = backend
+        self.sighting = call.sight(source)
+        summary = self.sighting.summary
+        self.request = Request(options, checked_shapes(shapes, summary), source, summary)
+
+    def key(self) -> Key:
+        request, backend, summary = self.request, self.backend, self.sighting.summary
+        path, digests = self.sighting.source.path, summary.fingerprint
+        exact = backend.needs_names(request) or summary.irregular
+        return make_key(
+            model=digests.model,
+            file_bytes=self.sighting.content() if exact else None,
+            shapes=request.shapes,
+            backend=self.backend_name,
+            version=backend.version(),
+            options=backend.keyed_options(request.options),
+            target=backend.target(request.options),
+            namespace=self.call.settings.namespace,
+            source={
+                "name": path.name if path else "",
+                "structure": digests.structure,
+                "computation": digests.computation,
+                "metadata": hex_digest(json.dumps(summary.metadata, sort_keys=True).encode()),
+            },
+        )
+
+    def job(self) -> Job:
+        summary = self.sighting.summary
+        if summary.format not in self.backend.formats:
+            raise UsageError(
+                f"{self.call.name} is in the {summary.format} format, "
+                f"which the {self.backend_name} backend does not take."
+            )
+        try:
+            self.call.key = self.key()
+        except UncacheableError as error:
+            raise Bypass("options", str(error), fault=error.worth_a_warning) from error
+        load = functools.partial(self.backend.load, self.request)
+        return Job(self.call.key, self._builders, load, self.sighting.unchanged)
+
+    def cached(self, *, load: bool) -> Result:
+        """Raises Bypass."""
+        job = self.job()
+        found = self.call.shelf.obtain(job, load=load)
+        loaded = [found.loaded]
+
+        def load_once() -> Any:
+            if loaded[0] is NOT_LOADED:
+                loaded[0] = self._load_later(job, found)
+            return loaded[0]
+
+        if load:
+            load_once()
+        return self.call.served(found, load_once, self.backend.run)
+
+    def result(self, *, load: bool = False) -> Result:
+        try:
+            return self.cached(load=load)
+        except Bypass as bypass:
+            return self.call.bypassed(bypass, self._uncached(bypass), self.backend.run)
+
+    def _builders(self) -> Iterator[Builder]:
+        def build(recipe: Recipe, folder: Path, scratch: Path) -> dict[str, Any] | None:
+            return recipe(replace(self.request, _scratch=scratch), folder)
+
+        return (functools.partial(build, recipe) for recipe in self.backend.recipes(self.request))
+
+    def _load_later(self, job: Job, found: Found) -> Any:
+        with contextlib.suppress(Exception):
+            self.call.shelf.store.check(found.entry)
+            loaded = job.load(found.entry.artifact, found.entry.record.details)
+            if found.entry.in_place():
+                return loaded
+        # The entry was pruned or damaged since it was found.
+        return self._afresh().result(load=True).load()
+
+    def _afresh(self) -> Compilation:
+        request = self.request
+        call, source = Call(self.call.settings, self.call.name), request._source.again()
+        return Compilation(
+            call, source, self.backend_name, self.backend, request.shapes, request.options
+        )
+
+    def _uncached(self, bypass: Bypass) -> Any:
+        if bypass.loaded is not NOT_LOADED:
+            return bypass.loaded
+        request = self._afresh().request if bypass.kind == "source changed" else self.request
+        loaded = self.backend.load_plain(request)
+        if loaded is not NotImplemented:
+            return loaded
+        if bypass.build_error:
+            raise bypass.build_error from None
+        folder = private_folder()
+        return self.backend.load(request, folder, self.backend.build(request, folder) or {})
+
+
+def private_folder() -> Path:
+    """A folder for an artifact that the cache cannot hold. It goes when the process ends."""
+    import atexit
+    import os
+    import shutil
+    import tempfile
+
+    folder, creator = tempfile.mkdtemp(prefix="graphkey-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == creator:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)

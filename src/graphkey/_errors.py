@@ -1,0 +1,58 @@
+"""The errors graphkey raises, and the wording they share."""
+
+from collections.abc import Iterable
+
+
+class GraphkeyError(Exception):
+    """Base of every error that graphkey raises."""
+
+
+class ModelError(GraphkeyError):
+    """A model cannot be read."""
+
+
+class UsageError(GraphkeyError, ValueError):
+    """An argument or a setting is wrong."""
+
+
+class MissingExtraError(GraphkeyError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+class StoreError(GraphkeyError):
+    """A stored entry, a bundle or a remote is damaged, untrusted or out of reach."""
+
+
+class UncacheableError(GraphkeyError):
+    """Raised by a backend to bypass the cache. The message becomes the result's reason."""
+
+    worth_a_warning = False
+
+
+def missing_extra(feature: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"{feature} needs a package that is not installed. "
+        f"Install graphkey with its `{extra}` extra: graphkey[{extra}]."
+    )
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
+    import difflib
+
+    choices = sorted(known)
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return UsageError(f"unknown {what} {name!r}. Did you mean {close[0]!r}?")
+    listed = ", ".join(map(repr, choices[:12])) or "none"
+    return UsageError(f"unknown {what} {name!r}. Known: {listed}.")
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a model cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def one_line(error: BaseException, limit: int = 400) -> str:
+    text = " ".join(str(error).split()) or type(error).__name__
+    return printable(text if len(text) <= limit else text[:limit] + "...")

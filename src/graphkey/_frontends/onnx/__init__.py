@@ -1,0 +1,1 @@
+"""ONNX files, read and written without loading their weights."""

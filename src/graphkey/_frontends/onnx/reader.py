@@ -1,0 +1,375 @@
+"""Reads an ONNX model into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from graphkey import _log
+from graphkey._digest import content_digests, decode
+from graphkey._errors import ModelError
+from graphkey._frontends.onnx.attributes import constant_tensor, graph_messages, read_attribute
+from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_train, make_operator
+from graphkey._frontends.onnx.schema import CLASSES
+from graphkey._frontends.onnx.tensors import TensorReader
+from graphkey._frontends.onnx.types import read_type
+from graphkey._frontends.onnx.wire import Skeleton
+from graphkey._frontends.source import Source
+from graphkey._graph.model import (
+    ABSENT,
+    MAX_NESTING,
+    Attribute,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Operator,
+    Port,
+    Value,
+)
+from graphkey._graph.tensor import Tensor
+from graphkey._graph.types import UNKNOWN, ValueType
+
+PROTOBUF_MAX_BYTES = 2**31 - 1
+# Of duplicate initializers onnxruntime 1.32 takes the last, but from this size the last but one.
+_MOVED_OUT_BYTES = 128
+
+
+def read_onnx(source: Source) -> Model:
+    return _Reader(source).model()
+
+
+class _Scope(dict[bytes, Value]):
+    """The values that a graph can name: its own, then those of the graphs around it."""
+
+    def __init__(self, outer: _Scope | None) -> None:
+        super().__init__({b"": ABSENT})
+        self.outer = outer
+        self.depth: int = outer.depth + 1 if outer else 0
+
+    def find(self, name: bytes) -> Value | None:
+        scope: _Scope | None = self
+        while scope is not None and name not in scope:
+            scope = scope.outer
+        return None if scope is None else scope[name]
+
+    def __missing__(self, name: bytes) -> Value:
+        if self.outer is None:
+            raise ModelError(f"the value {decode(name)!r} is used but never defined")
+        return self.outer[name]
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._skeleton = Skeleton(source.main)
+        self._tensors = TensorReader(source, self._skeleton, self._mark_unread)
+        self._attributes: dict[bytes, Attribute] = {}
+        self._constants: dict[bytes, Tensor | None] = {}
+        self._types: dict[bytes, ValueType] = {b"": UNKNOWN}
+        self._operators: dict[tuple[Any, ...], Operator] = {}
+        self._opsets: Mapping[str, int] = {}
+        self._unread = False
+        self._irregular = source.main.size > PROTOBUF_MAX_BYTES
+        self._pinned: set[str] | None = set()
+
+    def model(self) -> Model:
+        message = self._parse("Model", self._skeleton.data)
+        if not message.HasField("graph"):
+            raise ModelError("it is not an ONNX model, or is truncated: it has no graph")
+        if not message.opset_import and message.ir_version >= 3:
+            # Writers put the opsets last, so this is also what a file cut after its graph lacks.
+            self._irregular = True
+        opsets = self._use_opsets(message.opset_import, {})
+        graph = self._graph(message.graph, None)
+        if message.ir_version < 4:
+            self._inputs_to_constants(graph)
+
+        functions = {}
+        for function_message in message.functions:
+            self._use_opsets(function_message.opset_import, opsets)
+            function = self._function(function_message)
+            self._irregular |= function.id in functions
+            functions[function.id] = function
+        if message.training_info or message.configuration:
+            self._pinned = None
+
+        verbatim = b""
+        if self._unread or self._pinned != set():
+            files = [self._source.main, *self._source.companions.values()]
+            verbatim = b"".join(content_digests(files))
+        return Model(
+            "onnx",
+            graph,
+            message.ir_version,
+            opsets,
+            functions,
+            metadata=_metadata(message),
+            origin=message,
+            irregular=self._irregular,
+            unread=self._unread,
+            verbatim=verbatim,
+            pinned=None if self._pinned is None else frozenset(self._pinned),
+        )
+
+    def _mark_unread(self) -> None:
+        self._unread = True
+
+    def _parse(self, kind: str, data: bytes) -> Any:
+        try:
+            message = CLASSES[kind].FromString(data)
+        except DecodeError as error:
+            raise ModelError("it is not an ONNX model, or is damaged: invalid protobuf") from error
+        size = message.ByteSize()
+        message.DiscardUnknownFields()
+        self._unread |= message.ByteSize() != size
+        return message
+
+    def _use_opsets(self, imports: Any, inherited: Mapping[str, int]) -> dict[str, int]:
+        listed = [(canonical_domain(decode(entry.domain)), entry.version) for entry in imports]
+        opsets = dict(listed)
+        if len(opsets) < len(set(listed)):
+            self._mark_unread()
+        if {**inherited, **opsets} != self._opsets:
+            self._opsets, self._operators = {**inherited, **opsets}, {}
+        return opsets
+
+    def _graph(self, message: Any, outer: _Scope | None) -> Graph:
+        scope = _Scope(outer)
+        if scope.depth > MAX_NESTING:
+            raise ModelError(f"its subgraphs are nested past the limit of {MAX_NESTING} levels")
+        stored = [
+            (tensor.name, self._tensors.dense(tensor), None) for tensor in message.initializer
+        ]
+        constant_nodes, others = self._split_constants(message.node)
+        stored += constant_nodes
+        stored += [
+            (t.values.name, self._tensors.sparse(t), None) for t in message.sparse_initializer
+        ]
+        constants = self._constants_by_name(stored)
+
+        inputs = []
+        for info in message.input:
+            default = constants.pop(info.name, ABSENT)
+            self._irregular |= default.origin is not None
+            inputs.append(
+                Port(self._input(info.name, scope), self._type(info), default.tensor, info)
+            )
+        scope.update(constants)
+        nodes = self._nodes(others, scope)
+        outputs = [
+            Port(self._output(info.name, scope), self._type(info), None, info)
+            for info in message.output
+        ]
+        for annotation in message.quantization_annotation:
+            names = [entry.value for entry in annotation.quant_parameter_tensor_names]
+            if self._pinned is not None:
+                self._pinned.update(map(decode, [annotation.tensor_name, *names]))
+        annotations = self._annotations(message.value_info, scope)
+        name = decode(message.name)
+        return Graph(inputs, outputs, nodes, list(constants.values()), annotations, name, message)
+
+    def _function(self, message: Any) -> Function:
+        scope = _Scope(None)
+        inputs = [Port(self._input(name, scope)) for name in message.input]
+        constant_nodes, others = self._split_constants(message.node)
+        constants = self._constants_by_name(constant_nodes)
+        if constants.keys() & scope.keys():
+            raise ModelError(f"function {decode(message.name)!r} redefines one of its inputs")
+        scope.update(constants)
+        nodes = self._nodes(others, scope)
+        outputs = [Port(self._output(name, scope)) for name in message.output]
+        annotations = self._annotations(message.value_info, scope)
+        defaults = sorted(map(self._attribute, message.attribute_proto), key=lambda a: a.name)
+        if any(attribute.kind == "graph" for attribute in defaults):
+            # Its names are resolved only once the function is inlined.
+            self._mark_unread()
+        domain = canonical_domain(decode(message.domain))
+        return Function(
+            (domain, decode(message.name), decode(message.overload)),
+            Graph(inputs, outputs, nodes, list(constants.values()), annotations),
+            tuple(map(decode, message.attribute)),
+            tuple(defaults),
+            {canonical_domain(decode(e.domain)): e.version for e in message.opset_import},
+            message,
+        )
+
+    def _split_constants(self, messages: Any) -> tuple[list[tuple[bytes, Tensor, Any]], list[Any]]:
+        constants, others = [], []
+        known = self._constants
+        for message in messages:
+            if message.op_type == b"Constant" and message.domain in (b"", b"ai.onnx"):
+                attributes, outputs = message.attribute[:], message.output[:]
+                if len(attributes) == len(outputs) == 1 and outputs[0] and not message.input:
+                    encoded = attributes[0]
+                    if encoded not in known:
+                        known[encoded] = constant_tensor(self._attribute(encoded))
+                    if (tensor := known[encoded]) is not None:
+                        constants.append((outputs[0], tensor, message))
+                        continue
+            others.append(message)
+        return constants, others
+
+    def _constants_by_name(self, stored: list[tuple[bytes, Tensor, Any]]) -> dict[bytes, Value]:
+        constants = {name: Value(decode(name), None, tensor, node) for name, tensor, node in stored}
+        if b"" in constants:
+            raise ModelError("an initializer has no name")
+        if len(constants) == len(stored):
+            return constants
+        self._irregular = True
+        copies: dict[bytes, list[Tensor]] = {}
+        for name, tensor, _ in stored:
+            copies.setdefault(name, []).append(tensor)
+        names = [name for name, tensors in copies.items() if len(tensors) > 1]
+        for name in names:
+            last = copies[name][-1]
+            if last.data.size >= _MOVED_OUT_BYTES and last.dtype != "string":
+                constants[name].tensor = copies[name][-2]
+        listed = ", ".join(repr(decode(name)) for name in names[:5])
+        _log.warn(
+            f"{self._source.name} has duplicate initializers ({listed}); "
+            "using the ones that onnxruntime takes"
+        )
+        return constants
+
+    def _input(self, name: bytes, scope: _Scope) -> Value:
+        if name in scope:
+            raise ModelError(f"the input {decode(name)!r} is unnamed or listed twice")
+        scope[name] = Value(decode(name))
+        return scope[name]
+
+    def _output(self, name: bytes, scope: _Scope) -> Value:
+        value = scope[name]
+        # Valid ONNX passes an outer value through an Identity; runtimes differ without one.
+        self._irregular |= name not in scope or value is ABSENT
+        return value
+
+    def _nodes(self, messages: list[Any], scope: _Scope) -> list[Node]:
+        # Two passes, as a file need not list its nodes in topological order.
+        nodes = []
+        for message in messages:
+            outputs: list[Value] = []
+            node = Node(_UNSET, (), outputs, decode(message.name), (), message)
+            for name in message.output[:]:
+                if not name:
+                    outputs.append(ABSENT)
+                elif name in scope:
+                    raise ModelError(f"the value {decode(name)!r} is defined twice")
+                else:
+                    value = scope[name] = Value(decode(name), node)
+                    outputs.append(value)
+            nodes.append(node)
+
+        operators = self._operators
+        for node, message in zip(nodes, messages, strict=True):
+            inputs = node.inputs = [scope[name] for name in message.input[:]]
+            omitted = 0
+            while inputs and inputs[-1] is ABSENT:
+                inputs.pop()
+                omitted += 1
+            op_type = message.op_type
+            training = op_type == b"Dropout" and dropout_may_train(inputs)
+            key: tuple[Any, ...] = (
+                op_type,
+                message.domain,
+                message.overload,
+                omitted,
+                training,
+                *message.attribute[:],
+            )
+            operator = operators.get(key)
+            if operator is None:
+                operator = self._operator(*key)
+                graphs = [g for attribute in operator.attributes for g in graph_messages(attribute)]
+                if graphs:
+                    node.subgraphs = [self._graph(graph, scope) for graph in graphs]
+                else:
+                    operators[key] = operator
+            node.operator = operator
+            if message.device_configurations:
+                self._pinned = None
+        self._note_irregularities(nodes, scope)
+        return nodes
+
+    def _note_irregularities(self, nodes: list[Node], scope: _Scope) -> None:
+        """What onnxruntime refuses although the graph is clear, so a valid twin must not serve."""
+        names = [node.name for node in nodes if node.name]
+        self._irregular |= len(set(names)) < len(names)
+        if scope.outer is not None:
+            later = set(nodes)
+            for node in nodes:
+                self._irregular |= any(value.producer in later for value in node.inputs)
+                later.remove(node)
+            self._irregular |= any(
+                scope.outer.find(name) for name, value in scope.items() if value.producer
+            )
+
+    def _operator(
+        self,
+        op_type: bytes,
+        domain_name: bytes,
+        overload: bytes,
+        omitted: int,
+        training: bool,
+        *encoded: bytes,
+    ) -> Operator:
+        attributes = [self._attribute(attribute) for attribute in encoded]
+        if len({attribute.name for attribute in attributes}) < len(attributes):
+            self._mark_unread()
+        domain = canonical_domain(decode(domain_name))
+        key = (domain, decode(op_type), decode(overload))
+        version = self._opsets.get(domain, 0)
+        return make_operator(key, version, attributes, omitted_inputs=omitted, training=training)
+
+    def _attribute(self, encoded: bytes) -> Attribute:
+        attribute = self._attributes.get(encoded)
+        if attribute is None:
+            message = self._parse("Attribute", encoded)
+            attribute = read_attribute(message, self._tensors, self._mark_unread)
+            self._attributes[encoded] = attribute
+        return attribute
+
+    def _type(self, info: Any) -> ValueType:
+        encoded = b"".join(info.type)
+        if encoded not in self._types:
+            self._types[encoded] = read_type(self._parse("Type", encoded))
+        return self._types[encoded]
+
+    def _annotations(self, infos: Any, scope: _Scope) -> list[Port]:
+        ports: dict[Value, Port] = {}
+        for info in infos:
+            value = scope.find(info.name)
+            if value is not None and value is not ABSENT:
+                port = Port(value, self._type(info), None, info)
+                if ports.setdefault(value, port).type != port.type:
+                    self._mark_unread()
+        return list(ports.values())
+
+    def _inputs_to_constants(self, graph: Graph) -> None:
+        """Before IR 4 every initializer had to be listed as an input, and none could be fed."""
+        annotated = {port.value for port in graph.annotations}
+        for port in graph.inputs:
+            if port.default is not None:
+                port.value.tensor = port.default
+                graph.constants.append(port.value)
+                if port.type != port.default.type and port.value not in annotated:
+                    graph.annotations.append(Port(port.value, port.type))
+        graph.inputs = [port for port in graph.inputs if port.default is None]
+
+
+_UNSET = Operator("", "", 0)
+
+
+def _metadata(message: Any) -> dict[str, Any]:
+    """Under the names of onnxruntime's ModelMetadata."""
+    return {
+        "producer_name": decode(message.producer_name),
+        "domain": decode(message.domain),
+        "description": decode(message.doc_string),
+        "version": message.model_version if message.HasField("model_version") else 2**63 - 1,
+        "graph_name": decode(message.graph.name),
+        "graph_description": decode(message.graph.doc_string),
+        "custom_metadata_map": {decode(e.key): decode(e.value) for e in message.metadata_props},
+    }

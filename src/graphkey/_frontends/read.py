@@ -1,0 +1,50 @@
+"""Picks the reader for a source, and says what a file is when it is no model."""
+
+from graphkey._errors import ModelError
+from graphkey._frontends.source import Source
+from graphkey._graph.model import Model
+from graphkey._identity.digests import Identity
+
+_HEAD_BYTES = 512
+_LOOKALIKES = (
+    (b"version https://git-lfs", "a Git LFS pointer, not a model. Run `git lfs pull`"),
+    (b"<", "an HTML or XML page, not a model. Download the raw file instead"),
+    (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint. Export the model to ONNX"),
+    (b"\x80\x02", "a pickle, such as a PyTorch checkpoint. Export the model to ONNX"),
+    (b"\x80\x04", "a pickle, such as a PyTorch checkpoint. Export the model to ONNX"),
+    (b"\x1f\x8b", "a gzip archive, not a model. Unpack it first"),
+    (b"\x89HDF", "an HDF5 file, such as a Keras model. Export the model to ONNX"),
+    (b"GGUF", "a GGUF file, which graphkey does not read"),
+    (b"{", "JSON text, not a model"),
+    (b"ir_version", "ONNX in text form. Save it in the binary form with `onnx.save`"),
+)
+
+
+def read_model(source: Source) -> Model:
+    if source.main.size == 0:
+        raise ModelError(f"{source.name} is empty.")
+    head = source.main.read(0, min(_HEAD_BYTES, source.main.size))
+    try:
+        from graphkey._frontends.onnx.reader import read_onnx
+
+        return read_onnx(source)
+    except ModelError as error:
+        raise _explained(source, head, error) from error
+
+
+def identify(source: Source, model: Model | None = None) -> Identity:
+    model = model or read_model(source)
+    try:
+        return Identity(model)
+    except ModelError as error:
+        raise _explained(source, b"", error) from error
+
+
+def _explained(source: Source, head: bytes, error: ModelError) -> ModelError:
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    for start, description in _LOOKALIKES:
+        if text.startswith(start):
+            return ModelError(f"{source.name} is {description}.")
+    if head[8:10] == b'{"':
+        return ModelError(f"{source.name} is a safetensors file: it has weights but no graph.")
+    return ModelError(f"{source.name}: {str(error).rstrip('.')}.")

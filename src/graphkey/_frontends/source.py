@@ -1,0 +1,117 @@
+"""What a caller passed as a model, and the files that belong to it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from graphkey._blob import FileBlob, MemoryBlob, Stamp, Stored
+from graphkey._errors import ModelError, UsageError
+
+ModelLike = Any
+"""A path, `bytes` or an `onnx.ModelProto`. Naming the last would import onnx."""
+
+_DATA = "data:"
+
+
+class Source:
+    """One look at a model: each file is stamped when it is first touched.
+
+    A companion is a file that the model needs. It goes by a reference that still holds after the
+    model is renamed or moved, so that references can be remembered.
+    """
+
+    def __init__(self, model: ModelLike, data_folder: str | None = None) -> None:
+        self.path: Path | None = None
+        self.companions: dict[str, Stored] = {}
+        self.main: Stored
+        if isinstance(model, str | os.PathLike):
+            self.name = os.fsdecode(model)
+            self.path = Path(self.name).absolute()
+            self.main = _open(self.path, self.name)
+            data_folder = data_folder or str(self.path.parent)
+        else:
+            self.name = "the model in memory"
+            self.main = MemoryBlob(as_bytes(model))
+        # onnxruntime looks for the data of a model in memory in the working directory.
+        self._data_folder = data_folder
+        self._link = self._link_stamp()
+
+    def again(self) -> Source:
+        """A new look at the same place."""
+        held = self.main.data if isinstance(self.main, MemoryBlob) else None
+        source = Source(self.path or held, self._data_folder)
+        source.name = self.name
+        return source
+
+    @property
+    def data_folder(self) -> str:
+        return self._data_folder or os.getcwd()
+
+    @property
+    def size(self) -> int:
+        return self.main.size + sum(blob.size for blob in self.companions.values())
+
+    def external_data(self, location: str) -> Stored:
+        return self.companion(_DATA + location)
+
+    def companion(self, reference: str) -> Stored:
+        if reference not in self.companions:
+            self.companions[reference] = self._external_data(reference.removeprefix(_DATA))
+        return self.companions[reference]
+
+    def stamps(self) -> list[Stamp]:
+        blobs = (self.main, *self.companions.values())
+        return [blob.stamp for blob in blobs if isinstance(blob, FileBlob)]
+
+    def same_stamps_now(self) -> bool:
+        try:
+            now = self.again()
+            for reference in self.companions:
+                now.companion(reference)
+        except ModelError:
+            return False
+        return (now.stamps(), now._link) == (self.stamps(), self._link)
+
+    def _link_stamp(self) -> Stamp | None:
+        # A link that is pointed elsewhere and back again leaves no mark on the file itself.
+        try:
+            return Stamp.of(os.lstat(self.path)) if self.path else None
+        except OSError:
+            return None
+
+    def _external_data(self, location: str) -> FileBlob:
+        if not location or "\0" in location:
+            raise ModelError(f"its external data has no usable location ({location!r})")
+        path = Path(self.data_folder, location)
+        # Hugging Face links both the model and its data into one blob folder, so the folder that
+        # the model really is in counts as the model's too.
+        homes = [os.path.realpath(self.data_folder)]
+        if self.path:
+            homes.append(os.path.dirname(os.path.realpath(self.path)))
+        real = Path(os.path.realpath(path))
+        if Path(location).anchor or not any(real.is_relative_to(home) for home in homes):
+            raise ModelError(f"its external data path {location!r} leaves the model's folder")
+        if not os.path.exists(real):
+            raise ModelError(f"its external data file {location!r} is missing from {homes[0]}")
+        return _open(real, f"its external data file {location!r}")
+
+
+def _open(path: Path, name: str) -> FileBlob:
+    try:
+        return FileBlob.at(path)
+    except FileNotFoundError as error:
+        raise ModelError(f"{name} does not exist.") from error
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{name} cannot be read: {getattr(error, 'strerror', error)}.") from error
+
+
+def as_bytes(model: ModelLike) -> bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if getattr(getattr(model, "DESCRIPTOR", None), "name", None) == "ModelProto":
+        from graphkey._frontends.onnx.proto import serialize
+
+        return serialize(model)
+    raise UsageError(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}.")

@@ -1,0 +1,152 @@
+"""Models, graphs, nodes and values.
+
+Values are linked by reference, so a name never decides anything once a front end has resolved it.
+Nodes and values are not frozen only because a frozen dataclass takes three times as long to make.
+An `origin` is the front end's own record of a thing, kept so that writing it back loses nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphkey._graph.tensor import Tensor
+from graphkey._graph.types import UNKNOWN, ValueType
+
+# Protobuf refuses messages nested 100 deep, and each level of subgraph takes three.
+MAX_NESTING = 32
+
+OperatorId = tuple[str, str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """`kind` says what `values` holds.
+
+    int: integers. float32, float64: bit patterns. bytes, tensor, type: those. graph: a None for
+    each of the node's subgraphs that belongs here. reference: a function attribute's name and type.
+    """
+
+    name: str
+    kind: str
+    values: tuple[Any, ...]
+    is_list: bool = False
+    origin: Any = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operator:
+    """What a node does. Nodes that do the same usually share one, which is hashed once."""
+
+    domain: str
+    name: str
+    version: int
+    attributes: tuple[Attribute, ...] = ()  # sorted by name
+    overload: str = ""
+    restated_defaults: tuple[Attribute, ...] = ()
+    omitted_inputs: int = 0  # empty inputs that were spelled out at the end
+    draws: bool = False  # takes random numbers with no seed of its own
+    binds_by_name: bool = False  # may find its subgraphs' inputs and outputs by name
+
+    @property
+    def id(self) -> OperatorId:
+        return (self.domain, self.name, self.overload)
+
+    def __str__(self) -> str:
+        return f"{self.domain}.{self.name}" if self.domain else self.name
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Value:
+    """A node's output, a constant (it has a `tensor`), or else a graph's input."""
+
+    name: str
+    producer: Node | None = None
+    tensor: Tensor | None = None
+    origin: Any = None
+
+
+ABSENT = Value("")
+"""An optional input or output that is left out."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    operator: Operator
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    name: str = ""
+    subgraphs: Sequence[Graph] = ()  # in the order of their attributes
+    origin: Any = None
+
+    def __str__(self) -> str:
+        label = self.name or next((value.name for value in self.outputs), "")
+        return f"{self.operator} node {label!r}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Port:
+    """A value with a declared type: an input, an output or an annotation."""
+
+    value: Value
+    type: ValueType = UNKNOWN
+    default: Tensor | None = None
+    origin: Any = None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Graph:
+    inputs: list[Port]
+    outputs: list[Port]
+    nodes: list[Node]  # in the file's order, which need not be topological
+    constants: list[Value] = field(default_factory=list)
+    annotations: list[Port] = field(default_factory=list)
+    name: str = ""
+    origin: Any = None
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph, then every graph inside it."""
+        pending = [self]
+        while pending:
+            graph = pending.pop()
+            yield graph
+            pending += [inner for node in graph.nodes for inner in node.subgraphs]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    id: OperatorId
+    body: Graph
+    parameters: tuple[str, ...]
+    defaults: tuple[Attribute, ...]
+    opsets: Mapping[str, int]
+    origin: Any = None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Model:
+    """The last four fields say how far the graph can stand for the file.
+
+    `irregular`: a runtime may judge this file differently from a twin with the same graph.
+    `unread`: the file holds fields that the front end does not understand.
+    `verbatim`: the digest of the file's bytes, where the graph does not say everything.
+    `pinned`: names that other parts of the file refer to, or None if any name may be.
+    """
+
+    format: str
+    graph: Graph
+    ir_version: int
+    opsets: Mapping[str, int]
+    functions: dict[OperatorId, Function] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    origin: Any = None
+    irregular: bool = False
+    unread: bool = False
+    verbatim: bytes = b""
+    pinned: frozenset[str] | None = frozenset()
+
+    def graphs(self) -> Iterator[Graph]:
+        yield from self.graph.walk()
+        for function in self.functions.values():
+            yield from function.body.walk()

@@ -1,0 +1,1 @@
+"""The three digests of a graph. docs/hash-spec.md is their definition."""

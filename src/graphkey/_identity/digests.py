@@ -1,0 +1,111 @@
+"""Puts a model's graph and functions together into its fingerprint."""
+
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from graphkey._digest import encode, framed, integers, record, texts
+from graphkey._errors import ModelError
+from graphkey._graph.layout import Layout
+from graphkey._graph.model import Function, Model, OperatorId
+from graphkey._identity.fingerprint import Fingerprint
+from graphkey._identity.leaves import Leaves
+from graphkey._identity.numbering import Numbering, Pair
+
+
+class Identity:
+    """A model's fingerprint, with the order and the digests that led to it."""
+
+    def __init__(self, model: Model, leaves: Leaves | None = None) -> None:
+        self.model = model
+        self.layout = Layout(model.graph)
+        self.function_layouts = {key: Layout(f.body) for key, f in sorted(model.functions.items())}
+        _refuse_recursion(model)
+        self.operators = {node.operator for graph in model.graphs() for node in graph.nodes}
+        self.draws = any(operator.draws for operator in self.operators)
+        self.leaves = leaves or Leaves()
+        self.leaves.hash_weights(model)
+        self.numbering = Numbering(self.leaves, order_matters=self.draws)
+        self.functions = {
+            key: self._function(model.functions[key]) for key in self.function_layouts
+        }
+        self.fingerprint = self._fingerprint()
+
+    def called_functions(self) -> list[OperatorId]:
+        """The functions that the outputs depend on."""
+        called: set[OperatorId] = set()
+        pending = [self.layout] if self.model.functions else []
+        while pending:
+            layout = pending.pop()
+            for node in layout.live:
+                pending += [layout.inner[subgraph] for subgraph in node.subgraphs]
+                key = node.operator.id
+                if key in self.function_layouts and key not in called:
+                    called.add(key)
+                    pending.append(self.function_layouts[key])
+        return sorted(called)
+
+    def _fingerprint(self) -> Fingerprint:
+        model = self.model
+        graph = self.numbering.computation(self.layout)
+        called = [self.functions[key] for key in self.called_functions()]
+        inputs = b"".join(self.leaves.type(port.type.anonymous()) for port in model.graph.inputs)
+        structure = record(
+            "structure",
+            inputs=inputs,
+            graph=graph.structure,
+            functions=b"".join(pair.structure for pair in called),
+        )
+        computation = record(
+            "computation",
+            inputs=inputs,
+            graph=graph.computation,
+            functions=b"".join(pair.computation for pair in called),
+            unread=model.verbatim if model.unread else b"",
+        )
+        everything = record(
+            "model",
+            computation=computation,
+            format=encode(model.format),
+            ir_version=integers([model.ir_version]),
+            opsets=_opsets(model.opsets),
+            graph=self.numbering.observables(self.layout, named=True),
+            functions=framed(
+                self.functions[key].computation
+                + self.numbering.observables(layout)
+                + _opsets(model.functions[key].opsets)
+                for key, layout in self.function_layouts.items()
+            ),
+            verbatim=model.verbatim,
+        )
+        return Fingerprint(structure.hex(), computation.hex(), everything.hex())
+
+    def _function(self, function: Function) -> Pair:
+        signature = record(
+            "signature",
+            id=texts(function.id),
+            parameters=texts(sorted(function.parameters)),
+            defaults=self.leaves.attributes(function.defaults),
+        )
+        body = self.numbering.computation(self.function_layouts[function.id])
+        return Pair(*(record("function", signature=signature, body=digest) for digest in body))
+
+
+def _opsets(opsets: Mapping[str, int]) -> bytes:
+    return framed(encode(domain) + integers([opsets[domain]]) for domain in sorted(opsets))
+
+
+def callees_first(model: Model) -> Iterable[OperatorId]:
+    calls = {
+        key: {node.operator.id for graph in function.body.walk() for node in graph.nodes}
+        & model.functions.keys()
+        for key, function in model.functions.items()
+    }
+    return list(TopologicalSorter(calls).static_order())
+
+
+def _refuse_recursion(model: Model) -> None:
+    try:
+        callees_first(model)
+    except CycleError as error:
+        name = error.args[1][0][1]
+        raise ModelError(f"function {name!r} calls itself, which makes a cycle") from error

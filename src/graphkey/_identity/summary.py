@@ -1,0 +1,53 @@
+"""What the cache needs to know of a model: small enough to remember, so a hit reads no graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from graphkey._identity.fingerprint import Fingerprint
+
+if TYPE_CHECKING:
+    from graphkey._identity.digests import Identity
+
+
+@dataclass(frozen=True)
+class Summary:
+    fingerprint: Fingerprint
+    format: str
+    ir_version: int
+    input_shapes: dict[str, list[int | str | None] | None]
+    optional_inputs: list[str]
+    outputs: list[str]
+    metadata: dict[str, Any]
+    operators: list[str]
+    draws: bool
+    irregular: bool
+
+    @classmethod
+    def of(cls, identity: Identity) -> Summary:
+        model = identity.model
+        return cls(
+            fingerprint=identity.fingerprint,
+            format=model.format,
+            ir_version=model.ir_version,
+            input_shapes={
+                port.value.name: None if port.type.shape is None else list(port.type.shape)
+                for port in model.graph.inputs
+            },
+            optional_inputs=[port.value.name for port in model.graph.inputs if port.default],
+            outputs=[port.value.name for port in model.graph.outputs],
+            metadata=dict(model.metadata),
+            operators=sorted(set(map(str, identity.operators))),
+            draws=identity.draws,
+            irregular=model.irregular,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        digests = self.fingerprint
+        return vars(self) | {"fingerprint": [digests.structure, digests.computation, digests.model]}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Summary:
+        rest = dict(fields)
+        return cls(Fingerprint(*rest.pop("fingerprint")), **rest)

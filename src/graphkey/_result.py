@@ -1,0 +1,36 @@
+"""What a compile through the cache gives back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from graphkey._key import Key
+
+Outcome = Literal["hit", "miss", "bypass"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """`path` is the artifact's folder. It and `key` can be None on a bypass.
+
+    `tier` says where a hit came from, and `seconds` how long the call took.
+    """
+
+    outcome: Outcome
+    reason: str
+    key: Key | None
+    path: Path | None
+    tier: str | None
+    seconds: float
+    seconds_saved: float
+    _load: Callable[[], Any] = field(repr=False, compare=False)
+    _run: Callable[[Any, Mapping[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
+
+    def load(self) -> Any:
+        """The backend's own object. Every call returns the same one."""
+        return self._load()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Run the model on arrays by input name, and return arrays by output name."""
+        return self._run(self._load(), inputs)

@@ -1,0 +1,123 @@
+"""Settings: an argument, else the environment, else the config file, else the default."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from graphkey._errors import UsageError, unknown_name
+from graphkey._units import parse_flag, parse_seconds, parse_size
+
+_PREFIX = "GRAPHKEY_"
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG",)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{value!r} is not a path.")
+    return Path(os.path.expanduser(value)).absolute()
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "dir": _path,
+    "max_size": parse_size,
+    "namespace": str,
+    "disable": parse_flag,
+    "memo": parse_flag,
+    "shared": parse_flag,
+    "lock_timeout": parse_seconds,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    dir: Path | None = None
+    max_size: int = 10 * 1000**3  # 0 is no limit
+    namespace: str = ""
+    disable: bool = False
+    memo: bool = True
+    shared: bool = False
+    lock_timeout: float = 60.0
+
+    @classmethod
+    def load(cls, **arguments: Any) -> Settings:
+        given = _from_file() | _from_environment()
+        given |= {name: (value, name) for name, value in arguments.items() if value is not None}
+        values = {}
+        for name, (value, where) in given.items():
+            if name not in _PARSERS:
+                raise unknown_name("setting", name, _PARSERS)
+            try:
+                values[name] = _PARSERS[name](value)
+            except UsageError as error:
+                raise UsageError(f"{where}: {error}") from None
+        return cls(**values)
+
+
+def home_folder(find: Callable[..., str]) -> Path | None:
+    """One of platformdirs' folders for graphkey, or None for a user without a home."""
+    try:
+        folder = Path(find("graphkey", appauthor=False))
+    except (RuntimeError, KeyError, OSError):
+        return None
+    return folder if folder.is_absolute() else None
+
+
+def _from_environment() -> dict[str, tuple[Any, str]]:
+    known = {_PREFIX + name.upper(): name for name in _PARSERS}
+    given = {}
+    for variable in os.environ:
+        if variable in known:
+            if value := os.environ[variable]:
+                given[known[variable]] = (value, variable)
+        elif variable.startswith(_PREFIX) and variable not in _OTHER_VARIABLES:
+            _refuse_misspelling(variable)
+    return given
+
+
+def _refuse_misspelling(variable: str) -> None:
+    # Only near misses: Kubernetes sets GRAPHKEY_PORT and the like for a service of that name.
+    import difflib
+
+    name = variable.removeprefix(_PREFIX).lower()
+    close = difflib.get_close_matches(name, _PARSERS, n=1, cutoff=0.75)
+    if close := close or (["dir"] if name in ("cache_dir", "directory", "cache") else []):
+        raise unknown_name("variable", variable, [_PREFIX + close[0].upper()])
+
+
+def _from_file() -> dict[str, tuple[Any, str]]:
+    if named := os.environ.get("GRAPHKEY_CONFIG"):
+        path = _path(named)
+    else:
+        folder = home_folder(platformdirs.user_config_dir)
+        if folder is None or not os.path.isfile(path := folder / "config.toml"):
+            return {}
+    given = {}
+    for written, value in read_toml(path).items():
+        name = written.replace("-", "_")
+        if name not in _PARSERS:
+            raise UsageError(f"{path}: {unknown_name('setting', written, _PARSERS)}")
+        if _PARSERS[name] is _path and isinstance(value, str):
+            value = path.parent / os.path.expanduser(value)
+        given[name] = (value, f"{path}: {written}")
+    return given
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, as in '10G' or 'C:\\cache'."
+        ) from error

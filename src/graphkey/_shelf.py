@@ -1,0 +1,211 @@
+"""Finds the entry for a key, or builds it once and stores it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphkey._errors import GraphkeyError, StoreError, one_line
+from graphkey._key import Key
+from graphkey._result import Outcome
+from graphkey._settings import Settings
+from graphkey._store.home import Home
+from graphkey._store.local import Entry, Store
+from graphkey._store.record import Record
+from graphkey._units import format_size
+
+# A build can fail for a passing reason that nobody recognized, so a refusal does not last.
+_REFUSAL_SECONDS = 7 * 24 * 3600
+
+NOT_LOADED: Any = object()
+
+Builder = Callable[[Path, Path], dict[str, Any] | None]
+"""Fills the first folder, and may use the second for scratch."""
+
+
+class Bypass(Exception):
+    """The cache cannot serve this call. `fault` says that somebody should hear of it."""
+
+    def __init__(self, kind: str, reason: str, *, fault: bool = False) -> None:
+        super().__init__(reason)
+        self.kind = kind
+        self.fault = fault
+        self.loaded = NOT_LOADED  # what was built all the same, to save a second compile
+        self.build_error: Exception | None = None
+
+
+class Job(NamedTuple):
+    key: Key
+    builders: Callable[[], Iterable[Builder]]
+    load: Callable[[Path, dict[str, Any]], Any]
+    unchanged: Callable[[], bool] = lambda: True
+
+
+class Found(NamedTuple):
+    entry: Entry
+    loaded: Any
+    tier: str | None  # None if it was built
+    kind: str
+    reason: str
+
+
+class Shelf:
+    """Serves one call. What went wrong on the way collects in `faults`, for a single warning."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.disable:
+            raise Bypass("disabled", "the cache is disabled")
+        self.settings = settings
+        self.faults: list[str] = []
+        self._damage: str | None = None
+        try:
+            self.store = Store(Home.open(settings))
+        except StoreError as error:
+            raise Bypass("unsafe", str(error), fault=True) from error
+        except OSError as error:
+            raise _storage_failure(error) from error
+
+    def obtain(self, job: Job, *, load: bool) -> Found:
+        """With `load`, a hit counts only once it has loaded. A build is always loaded."""
+        found = self._local(job, load=load)
+        if found is None:
+            from graphkey._store.locks import building
+
+            self.check_refusal(job.key)
+            with building(self.store, job.key, self.settings.lock_timeout):
+                found = self._local(job, load=load) or self._build(job)
+        if found.tier != "local" or self.store.notes.written:
+            from graphkey._store.housekeeping import tidy
+
+            with contextlib.suppress(OSError, StoreError):
+                tidy(self.store, self.settings.max_size, keep=job.key)
+        return found
+
+    def foresee(self, key: Key) -> tuple[Outcome, str]:
+        """What `obtain` would do."""
+        from graphkey._explain import why_missing
+
+        try:
+            if self.store.find(key, trust_stamps=self.settings.memo):
+                return "hit", "found in the local cache"
+        except StoreError as error:
+            return "miss", f"the entry is damaged: {error}"
+        self.check_refusal(key)
+        reason = why_missing(self.store, key).text
+        if not self.store.home.writable():
+            raise Bypass("storage", f"the cache is read-only, and misses: {reason}")
+        return "miss", reason
+
+    def refuse(self, key: Key, bypass: Bypass, size: int = 0) -> None:
+        """Remember that this key cannot be stored, so that it is not tried at every start."""
+        refusal = {"kind": bypass.kind, "reason": str(bypass), "size": size, "time": time.time()}
+        self.store.notes.put("refused", key, refusal)
+
+    def check_refusal(self, key: Key) -> None:
+        refusal = self.store.notes.get("refused", key)
+        if refusal and 0 <= time.time() - refusal["time"] < _REFUSAL_SECONDS:
+            if not refusal["size"]:
+                raise Bypass(refusal["kind"], refusal["reason"])
+            self._check_size(refusal["size"])
+
+    def _check_size(self, size: int) -> None:
+        if 0 < self.settings.max_size < size:
+            raise Bypass(
+                "too large",
+                f"the artifact takes {format_size(size)}, more than the cache's limit of "
+                f"{format_size(self.settings.max_size)}. Raise GRAPHKEY_MAX_SIZE",
+                fault=True,
+            )
+
+    def _local(self, job: Job, *, load: bool) -> Found | None:
+        try:
+            entry = self.store.find(job.key, trust_stamps=self.settings.memo)
+        except StoreError as error:
+            self._discard(job.key, str(error))
+            return None
+        if entry is None or entry.record.key != job.key.components:
+            return None
+        self.store.mark_used(entry)
+        loaded = NOT_LOADED
+        if load:
+            try:
+                loaded = job.load(entry.artifact, entry.record.details)
+            except Exception as error:
+                if entry.in_place():
+                    self._discard(job.key, f"it failed to load: {one_line(error)}")
+                return None
+            # Had it been replaced meanwhile, its files could be of two builds.
+            if not entry.in_place():
+                return None
+        return Found(entry, loaded, "local", "local", "found in the local cache")
+
+    def _discard(self, key: Key, problem: str) -> None:
+        self._damage = f"the entry was damaged: {problem}"
+        self.faults.append(self._damage)
+        self.store.remove(key, "damaged")
+
+    def _build(self, job: Job) -> Found:
+        from graphkey._explain import Reason, why_missing
+
+        self.check_refusal(job.key)
+        reason = (
+            Reason("damaged", self._damage) if self._damage else why_missing(self.store, job.key)
+        )
+        errors: list[Exception] = []
+        try:
+            for builder in job.builders():
+                if built := self._try(job, builder, errors):
+                    return Found(*built, None, *reason)
+        except (OSError, StoreError) as error:
+            raise _storage_failure(error) from error
+        cause = one_line(errors[0]) if errors else "no saved form would behave the same"
+        bypass = Bypass("unsavable", f"the model cannot be saved and loaded again: {cause}")
+        bypass.build_error = errors[0] if errors else None
+        raise bypass
+
+    def _try(self, job: Job, builder: Builder, errors: list[Exception]) -> tuple[Entry, Any] | None:
+        from graphkey._store.staging import Staging
+
+        changed = Bypass("source changed", "the model changed during the compile")
+        with Staging(self.store) as staging:
+            started = time.perf_counter()
+            try:
+                details = json.loads(json.dumps(builder(staging.artifact, staging.scratch) or {}))
+                seconds = time.perf_counter() - started
+                staging.start_syncing()
+                loaded = job.load(staging.artifact, details)
+            except Exception as error:
+                staging.check_room()
+                if not job.unchanged():
+                    raise changed from error
+                errors.append(error)
+                return None
+            if not job.unchanged():
+                raise changed
+            if os.name == "nt":  # a folder with a mapped file in it cannot be renamed
+                loaded = NOT_LOADED
+            try:
+                files = staging.files()
+                record = Record(
+                    job.key.components, files, details, job.key.source, time.time(), seconds
+                )
+                self._check_size(record.size)
+                return staging.publish(record), loaded
+            except Bypass as too_large:
+                self.refuse(job.key, too_large, record.size)
+                too_large.loaded = loaded
+                raise
+            except (OSError, GraphkeyError) as error:
+                failure = _storage_failure(error)
+                failure.loaded = loaded
+                raise failure from error
+
+
+def _storage_failure(error: Exception) -> Bypass:
+    cause = getattr(error, "strerror", None) or one_line(error)
+    return Bypass("storage", f"the cache folder cannot be written: {cause}", fault=True)

@@ -1,0 +1,1 @@
+"""Where artifacts are kept. docs/formats.md describes what is on disk."""

@@ -1,0 +1,75 @@
+"""An entry's record: its whole key, its files' digests, and where it came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphkey._digest import record, texts
+from graphkey._errors import StoreError
+from graphkey._store.home import FORMAT_VERSION
+from graphkey._store.sealed import seal, unseal
+
+DIGEST_PATTERN = "[0-9a-f]{64}"
+
+
+def key_digest(components: Mapping[str, str]) -> str:
+    pairs = sorted(components.items())
+    return record("key", components=texts(text for pair in pairs for text in pair)).hex()
+
+
+@dataclass(frozen=True)
+class Record:
+    key: dict[str, str]
+    files: dict[str, dict[str, Any]]  # by path within the artifact: its "size" and "digest"
+    details: dict[str, Any]  # the backend's own
+    source: dict[str, str]  # the model's "name", and digests that explain a miss
+    created: float
+    compile_seconds: float
+
+    @property
+    def size(self) -> int:
+        return sum(file["size"] for file in self.files.values())
+
+    def encode(self) -> bytes:
+        return seal({"format": FORMAT_VERSION} | vars(self))
+
+    @classmethod
+    def decode(cls, data: bytes) -> Record:
+        """Records also arrive from other machines, so nothing in one is taken on trust."""
+        fields = unseal(data)
+        if not isinstance(fields, dict) or fields.get("format") != FORMAT_VERSION:
+            raise StoreError(f"its record is not of format {FORMAT_VERSION}")
+        try:
+            decoded = cls(**{name: fields[name] for name in cls.__annotations__})
+            well_formed = (
+                isinstance(decoded.details, dict)
+                and all(type(v) is str for v in (*decoded.key.values(), *decoded.source.values()))
+                and all(0 <= time < 1e11 for time in (decoded.created, decoded.compile_seconds))
+                and all(type(f["size"]) is int and f["size"] >= 0 for f in decoded.files.values())
+                and all(_is_digest(file["digest"]) for file in decoded.files.values())
+                and key_digest(decoded.key)
+            )
+        except (KeyError, TypeError, AttributeError, ValueError):
+            well_formed = False
+        if not well_formed:
+            raise StoreError("its record is malformed")
+        for name in decoded.files:
+            check_file_name(name)
+        return decoded
+
+
+def _is_digest(text: str) -> bool:
+    return len(text) == 64 and not text.strip("0123456789abcdef")
+
+
+def check_file_name(name: str) -> None:
+    parts = name.split("/")
+    if (
+        any(not part.strip(". ") for part in parts)
+        or re.search(r"[\\:]", name)
+        or not name.isprintable()
+    ):
+        raise StoreError(f"the file name {name!r} is not a plain relative path")

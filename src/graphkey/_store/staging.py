@@ -1,0 +1,185 @@
+"""Where an entry is put together before one rename publishes it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import shutil
+import stat
+import threading
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from graphkey._atomic import sync_path
+from graphkey._blob import FileBlob
+from graphkey._digest import content_digests, hex_digest
+from graphkey._errors import StoreError
+from graphkey._store.home import Home
+from graphkey._store.record import Record, check_file_name, key_digest
+
+if TYPE_CHECKING:
+    from graphkey._store.local import Entry, Store
+
+# 2001-01-01. A file's own mtime is of no use, and one far in the past shows any later write.
+_BACKDATED_NS = 978_307_200 * 10**9
+_ABANDONED_SECONDS = 24 * 3600
+_NAME = re.compile(r"([0-9a-f]{16})-(\d{1,9})-[0-9a-f]{16}")
+
+
+class Staging:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folder = _new_path(store.home)
+        self._syncing: threading.Thread | None = None
+        self._sync_errors: list[OSError] = []
+        self.entry = self._folder / "entry"
+        self.artifact = self.entry / "artifact"
+        self.scratch = self._folder / "scratch"
+
+    def __enter__(self) -> Staging:
+        try:
+            for folder in (self._folder, self.entry, self.artifact, self.scratch):
+                folder.mkdir(mode=self._store.home.folder_mode())
+        except OSError:
+            _delete(self._folder)
+            raise
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._syncing:
+            self._syncing.join()
+        _delete(self._folder)
+
+    def start_syncing(self) -> None:
+        """Begin to flush the artifact, so that the disk works while the caller checks it."""
+        paths = [self.artifact, *self.artifact.rglob("*")]
+        home = self._store.home
+        for path in (self.entry, *paths):
+            status = path.lstat()
+            if stat.S_ISDIR(status.st_mode):
+                mode = home.folder_mode()
+            elif stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+                mode = home.file_mode() | (status.st_mode & 0o111)
+                os.utime(path, ns=(_BACKDATED_NS, _BACKDATED_NS))
+            else:
+                raise StoreError(f"{path.name} is a link, and an artifact must be self-contained")
+            with contextlib.suppress(PermissionError):  # FAT and some network disks have no modes
+                os.chmod(path, mode)
+
+        def sync() -> None:
+            try:
+                for path in paths:
+                    sync_path(path)
+            except OSError as error:
+                self._sync_errors.append(error)
+
+        thread = threading.Thread(target=sync, name="graphkey-sync")
+        try:
+            thread.start()
+            self._syncing = thread
+        except RuntimeError:  # at the thread limit, or the interpreter is shutting down
+            sync()
+
+    def files(self) -> dict[str, dict[str, Any]]:
+        paths = sorted(path for path in self.artifact.rglob("*") if path.is_file())
+        names = [path.relative_to(self.artifact).as_posix() for path in paths]
+        for name in names:
+            check_file_name(name)
+        blobs = [FileBlob.at(path) for path in paths]
+        return {
+            name: {"size": blob.size, "digest": digest.hex()}
+            for name, blob, digest in zip(names, blobs, content_digests(blobs), strict=True)
+        }
+
+    def check_room(self) -> None:
+        """Raise the OSError that a compiler may have hidden behind an error of its own."""
+        partial = [path for path in self._folder.rglob("*") if path.is_file()]
+        for path in (self.scratch / "room", *partial):
+            if path.exists() and (path.is_symlink() or path.stat().st_nlink > 1):
+                continue  # may be one of the user's files
+            with path.open("ab") as file:
+                file.write(bytes(64 * 1024))
+
+    def publish(self, record: Record) -> Entry:
+        """Call `start_syncing` first. If another builder was quicker, its entry stands."""
+        if self._syncing:
+            self._syncing.join()
+        if self._sync_errors:
+            raise self._sync_errors[0]
+        store, digest = self._store, key_digest(record.key)
+        encoded = record.encode()
+        (self.entry / "record").write_bytes(encoded)
+        with contextlib.suppress(PermissionError):
+            os.chmod(self.entry / "record", store.home.file_mode())
+        sync_path(self.entry / "record")
+        try:
+            self.entry.rename(store.home.folder("entries") / digest)
+        except OSError:
+            if other := store.find(digest):
+                return other
+            raise
+        store.usage.add({"bytes": record.size + len(encoded)})
+        store.notes.forget("gone", digest)
+        store.relate(record)
+        entry = store.read(digest)
+        if entry is None:
+            raise StoreError("the entry was removed as soon as it was stored")
+        store.mark_used(entry)
+        return entry
+
+
+def discard(home: Home, path: Path) -> None:
+    moved = _new_path(home)
+    path.rename(moved)
+    _delete(moved)
+
+
+def leftovers(home: Home) -> list[Path]:
+    """What builders left behind when they were killed."""
+    try:
+        paths = list((home.root / "staging").iterdir())
+    except OSError:
+        return []
+    return [path for path in paths if _abandoned(path)]
+
+
+def _abandoned(path: Path) -> bool:
+    match = _NAME.fullmatch(path.name)
+    if match is None:
+        return False
+    # On Windows, os.kill has no harmless signal.
+    if match[1] == _process_space() and os.name != "nt":
+        try:
+            os.kill(int(match[2]), 0)
+        except OSError as error:
+            if isinstance(error, ProcessLookupError):
+                return True
+    try:
+        return time.time() - path.lstat().st_mtime > _ABANDONED_SECONDS
+    except OSError:
+        return False
+
+
+def _process_space() -> str:
+    """A name for the processes whose ids mean the same to this one."""
+    namespace = ""
+    with contextlib.suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+    return hex_digest(f"{platform.node()} {namespace}".encode(errors="replace"))[:16]
+
+
+def _new_path(home: Home) -> Path:
+    return home.folder("staging") / f"{_process_space()}-{os.getpid()}-{os.urandom(8).hex()}"
+
+
+def _delete(path: Path) -> None:
+    if path.is_symlink() or path.is_file():
+        path.unlink(missing_ok=True)
+    else:
+        shutil.rmtree(path, ignore_errors=True)
