@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from graphkey._errors import ModelError
@@ -17,6 +18,8 @@ PIECE_BYTES = 256 * 1024
 
 # FAT, the coarsest file system in use, keeps times in steps of two seconds.
 SETTLE_NS = 2_000_000_000
+
+Reader = Callable[[int, int], bytes]
 
 
 class Stamp(NamedTuple):
@@ -56,8 +59,9 @@ class Blob(ABC):
         for offset in range(start, stop, len(buffer)):
             yield self.read(offset, min(len(buffer), stop - offset))
 
-    def gather(self, offsets: Iterable[int], length: int) -> bytes:
-        return b"".join([self.read(offset, length) for offset in offsets])
+    def reader(self) -> contextlib.AbstractContextManager[Reader]:
+        """A `read` for many small reads in a row."""
+        return contextlib.nullcontext(self.read)
 
     def write_to(self, file: io.BufferedIOBase) -> None:
         buffer = memoryview(bytearray(min(self.size, PIECE_BYTES) or 1))
@@ -109,12 +113,23 @@ class FileBlob(Blob):
         return FileBlob(self.path, self.stamp, self.start + offset, length)
 
     def read(self, offset: int, length: int) -> bytes:
-        with io.BufferedReader(self._open()) as file:
-            file.seek(self.start + offset)
-            data = file.read(length)
-        if len(data) != length:
-            raise self._changed()
-        return data
+        with self.reader() as read:
+            return read(offset, length)
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[Reader]:
+        with self._open() as file:
+
+            def read(offset: int, length: int) -> bytes:
+                file.seek(self.start + offset)
+                data = file.read(length)
+                while len(data) < length:
+                    if not (more := file.read(length - len(data))):
+                        raise self._changed()
+                    data += more
+                return data
+
+            yield read
 
     def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
         with self._open() as file:
@@ -125,14 +140,6 @@ class FileBlob(Blob):
                     raise self._changed()
                 start += count
                 yield buffer[:count]
-
-    def gather(self, offsets: Iterable[int], length: int) -> bytes:
-        windows = []
-        with self._open() as file:
-            for offset in offsets:
-                file.seek(self.start + offset)
-                windows.append(file.read(length))
-        return b"".join(windows)
 
     def _open(self) -> io.FileIO:
         try:

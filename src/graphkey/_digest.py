@@ -9,6 +9,7 @@ from blake3 import blake3
 
 from graphkey._blob import PIECE_BYTES, Blob, FileBlob
 
+ESCAPED = "surrogateescape"
 CHUNK_BYTES = 1024 * 1024
 _CHUNK_LIST_CONTEXT = "graphkey 1 chunks"
 _MAX_THREADS = 16
@@ -33,11 +34,11 @@ def integers(numbers: Sequence[int]) -> bytes:
 
 def encode(text: str) -> bytes:
     """Names in models need not be UTF-8; this and `decode` carry any bytes through a `str`."""
-    return text.encode("utf-8", "surrogateescape")
+    return text.encode("utf-8", ESCAPED)
 
 
 def decode(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
+    return data.decode("utf-8", ESCAPED)
 
 
 def texts(items: Iterable[str]) -> bytes:

@@ -114,13 +114,10 @@ class Sighting:
         return Summary.from_json(alias["summary"]) if alias else None
 
     def _from_walk(self) -> Summary:
-        from graphkey._frontends.read import identify, read_model
+        from graphkey._graph.model import collector_paused
 
-        model = read_model(self.source)
-        self._settled &= self._stamps_settled()
-        if self._notes is not None:
-            self.content()
-        summary = self.summary = Summary.of(identify(self.source, model=model))
+        with collector_paused():
+            summary = self.summary = self._walk()
         if self._notes is not None and self._main_digest is not None:
             if not self.unchanged():
                 raise ModelError(f"{self.source.name} changed while it was being read. Try again.")
@@ -130,6 +127,17 @@ class Sighting:
             else:
                 alias["summary"] = summary.to_json()
             self._notes.put("aliases", self._main_digest.hex(), alias)
+        return summary
+
+    def _walk(self) -> Summary:
+        from graphkey._frontends.read import identify, read_model
+
+        model = read_model(self.source)
+        self._settled &= self._stamps_settled()
+        if self._notes is not None:
+            self.content()  # before the weights are read, so that `unchanged` brackets them
+        summary = Summary.of(identify(self.source, model))
+        model.release()
         return summary
 
     def _stamp_lists(self) -> list[list[int]]:

@@ -7,6 +7,8 @@ An `origin` is the front end's own record of a thing, kept so that writing it ba
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -150,3 +152,21 @@ class Model:
         yield from self.graph.walk()
         for function in self.functions.values():
             yield from function.body.walk()
+
+    def release(self) -> None:
+        """Cut the links between nodes and values, so that the graph is freed at once."""
+        for graph in list(self.graphs()):
+            for node in graph.nodes:
+                node.inputs = node.outputs = ()
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A growing graph is no garbage, and looking through it for some takes half of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

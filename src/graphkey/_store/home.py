@@ -73,7 +73,9 @@ class Home:
         directory.mkdir(mode=0o770 if self.shared else 0o700, parents=True, exist_ok=True)
         inherited = stat.S_IMODE(os.stat(directory).st_mode) & 0o2777
         if self._make(self.root, inherited if self.shared else 0o700):
-            (self.root / "CACHEDIR.TAG").write_bytes(_BACKUP_TAG)
+            tag = self.root / "CACHEDIR.TAG"
+            tag.touch(mode=0o644)
+            tag.write_bytes(_BACKUP_TAG)
         if not self.shared:
             self._check_private()
 

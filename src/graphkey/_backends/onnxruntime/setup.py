@@ -205,7 +205,8 @@ def _property_value(name: str, value: Any, default: Any) -> Any:
         try:
             return parse_flag(value) if kind is bool else kind(value)
         except (ValueError, TypeError):
-            raise UsageError(f"the option {name} takes a {kind.__name__}, not {value!r}.") from None
+            wanted = "1 or 0" if kind is bool else "a whole number"
+            raise UsageError(f"the option {name} takes {wanted}, not {value!r}.") from None
     choices = {member.lower(): choice for member, choice in members.items()}
     choices |= {member.removeprefix("ort_"): choice for member, choice in choices.items()}
     by_number = {str(choice.value): choice for choice in members.values()}

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from graphkey import _log
-from graphkey._digest import content_digests, decode
+from graphkey._digest import ESCAPED, content_digests, decode
 from graphkey._errors import ModelError
 from graphkey._frontends.onnx.attributes import constant_tensor, graph_messages, read_attribute
 from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_train, make_operator
@@ -71,7 +71,7 @@ class _Reader:
         self._types: dict[bytes, ValueType] = {b"": UNKNOWN}
         self._operators: dict[tuple[Any, ...], Operator] = {}
         self._opsets: Mapping[str, int] = {}
-        self._unread = False
+        self._unread = self._may_shard = False
         self._irregular = source.main.size > PROTOBUF_MAX_BYTES
         self._pinned: set[str] | None = set()
 
@@ -82,6 +82,8 @@ class _Reader:
         if not message.opset_import and message.ir_version >= 3:
             # Writers put the opsets last, so this is also what a file cut after its graph lacks.
             self._irregular = True
+        # Nodes have had device configurations since IR 11, and looking for them takes time.
+        self._may_shard = message.ir_version >= 11
         opsets = self._use_opsets(message.opset_import, {})
         graph = self._graph(message.graph, None)
         if message.ir_version < 4:
@@ -130,8 +132,7 @@ class _Reader:
     def _use_opsets(self, imports: Any, inherited: Mapping[str, int]) -> dict[str, int]:
         listed = [(canonical_domain(decode(entry.domain)), entry.version) for entry in imports]
         opsets = dict(listed)
-        if len(opsets) < len(set(listed)):
-            self._mark_unread()
+        self._irregular |= len(opsets) < len(set(listed))  # onnxruntime takes the last
         if {**inherited, **opsets} != self._opsets:
             self._opsets, self._operators = {**inherited, **opsets}, {}
         return opsets
@@ -213,7 +214,10 @@ class _Reader:
         return constants, others
 
     def _constants_by_name(self, stored: list[tuple[bytes, Tensor, Any]]) -> dict[bytes, Value]:
-        constants = {name: Value(decode(name), None, tensor, node) for name, tensor, node in stored}
+        constants = {
+            name: Value(name.decode("utf-8", ESCAPED), None, tensor, node)
+            for name, tensor, node in stored
+        }
         if b"" in constants:
             raise ModelError("an initializer has no name")
         if len(constants) == len(stored):
@@ -251,20 +255,20 @@ class _Reader:
         nodes = []
         for message in messages:
             outputs: list[Value] = []
-            node = Node(_UNSET, (), outputs, decode(message.name), (), message)
+            node = Node(_UNSET, (), outputs, message.name.decode("utf-8", ESCAPED), (), message)
             for name in message.output[:]:
                 if not name:
                     outputs.append(ABSENT)
                 elif name in scope:
                     raise ModelError(f"the value {decode(name)!r} is defined twice")
                 else:
-                    value = scope[name] = Value(decode(name), node)
+                    value = scope[name] = Value(name.decode("utf-8", ESCAPED), node)
                     outputs.append(value)
             nodes.append(node)
 
-        operators = self._operators
+        operators, find = self._operators, scope.__getitem__
         for node, message in zip(nodes, messages, strict=True):
-            inputs = node.inputs = [scope[name] for name in message.input[:]]
+            inputs = node.inputs = list(map(find, message.input[:]))
             omitted = 0
             while inputs and inputs[-1] is ABSENT:
                 inputs.pop()
@@ -288,7 +292,7 @@ class _Reader:
                 else:
                     operators[key] = operator
             node.operator = operator
-            if message.device_configurations:
+            if self._may_shard and message.device_configurations:
                 self._pinned = None
         self._note_irregularities(nodes, scope)
         return nodes

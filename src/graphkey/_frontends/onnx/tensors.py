@@ -90,8 +90,9 @@ class TensorReader:
 
     def _expect_only(self, present: dict[str, Any], used: str) -> None:
         # Runtimes need not agree on which of two copies of the data is the real one.
-        if any(present[name] for name in present.keys() & DATA_FIELDS if name != used):
-            self._unread()
+        for name in DATA_FIELDS.intersection(present):
+            if name != used and present[name]:
+                self._unread()
         if present.get("data_location", 0) != (0 if used else _EXTERNAL):
             self._unread()
 

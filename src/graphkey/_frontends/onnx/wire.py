@@ -11,7 +11,7 @@ from graphkey._errors import ModelError
 from graphkey._graph.model import MAX_NESTING
 
 LARGE_BYTES = 1024
-_WINDOW_BYTES = 64 * 1024
+_WINDOW_BYTES = 16 * 1024
 _HEADER_BYTES = 20  # a tag and a length, of ten bytes at most each
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
@@ -69,7 +69,8 @@ class Skeleton:
         self._file = file
         self._window = b""
         self._window_start = 0
-        self.data = self._strip("Model", 0, file.size, 0)
+        with file.reader() as self._read:
+            self.data = self._strip("Model", 0, file.size, 0)
 
     def _strip(self, kind: str, start: int, end: int, depth: int) -> bytes:
         if depth > 3 * (MAX_NESTING + 2):
@@ -81,11 +82,13 @@ class Skeleton:
             if stop > at:
                 parts.append(window[at:stop])
                 start += stop - at
-                continue
+                if start == end:
+                    break
+                window, at = self._window_at(start)
             number, wire_type, body, length = self._header(window, at, start, end)
             if wire_type not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
                 # A group, or no protobuf at all: protobuf is the judge of the rest.
-                parts.append(self._file.read(start, end - start))
+                parts.append(self._read(start, end - start))
                 break
             large = wire_type == _DELIMITED and length >= LARGE_BYTES
             if large and number in _CHILDREN[kind]:
@@ -96,7 +99,7 @@ class Skeleton:
                 self.payloads[token] = self._file.slice(body, length)
                 parts += (field_header(number, TOKEN_BYTES), token)
             else:
-                parts.append(self._file.read(start, body + length - start))
+                parts.append(self._read(start, body + length - start))
             start = body + length
         return b"".join(parts)
 
@@ -104,7 +107,7 @@ class Skeleton:
         at = position - self._window_start
         left = self._file.size - position
         if len(self._window) - at < min(left, LARGE_BYTES + _HEADER_BYTES):
-            self._window = self._file.read(position, min(left, _WINDOW_BYTES))
+            self._window = self._read(position, min(left, _WINDOW_BYTES))
             self._window_start, at = position, 0
         return self._window, at
 
@@ -145,7 +148,9 @@ def _skip_small_fields(window: bytes, at: int, end: int) -> int:
                 length = window[after]
                 after += 1
                 if length > 0x7F:
-                    length, after = read_varint(window, after - 1)
+                    # A third byte would make this 16,384 or more, which is large as well.
+                    length += (window[after] - 1) << 7
+                    after += 1
                     if length >= LARGE_BYTES:
                         break
                 after += length

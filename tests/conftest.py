@@ -1,0 +1,73 @@
+import os
+
+# Before any runtime is imported; child processes inherit them.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["DO_NOT_TRACK"] = "1"
+os.environ["CI"] = "true"  # the only switch that openvino-telemetry reads from the environment
+
+import logging
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import graphkey
+from graphkey import _blob
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-models", action="store_true", help="download and test real models")
+
+
+def pytest_runtest_setup(item):
+    if "real_models" in item.keywords and not item.config.getoption("--real-models"):
+        pytest.skip("downloads models; pass --real-models")
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, monkeypatch):
+    """Every test has a cache of its own, and none sees the user's settings."""
+    for name in [name for name in os.environ if name.startswith("GRAPHKEY_")]:
+        monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    (home / "config.toml").touch()
+    (home / "tmp").mkdir()
+    monkeypatch.setenv("GRAPHKEY_CONFIG", str(home / "config.toml"))
+    monkeypatch.setenv("GRAPHKEY_DIR", str(home / "cache"))
+    monkeypatch.setenv("TMPDIR", str(home / "tmp"))
+    monkeypatch.setattr("tempfile.tempdir", str(home / "tmp"))
+    return home / "cache"
+
+
+@pytest.fixture
+def cache():
+    return graphkey.Cache()
+
+
+@pytest.fixture
+def warnings_logged(caplog):
+    """A function that lists graphkey's warnings so far."""
+    return lambda: [
+        record.getMessage()
+        for record in caplog.records
+        if record.name == "graphkey" and record.levelno >= logging.WARNING
+    ]
+
+
+@pytest.fixture
+def quick_settling(monkeypatch):
+    """Files count as old after 30 ms, which is still longer than a tick of the kernel's clock."""
+    import time
+
+    monkeypatch.setattr(_blob, "SETTLE_NS", 30_000_000)
+    return lambda: time.sleep(0.05)

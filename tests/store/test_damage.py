@@ -1,0 +1,199 @@
+"""Damaged files, and disks that refuse."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import graphkey
+from graphkey._backends.onnxruntime import optimized
+from tests.support.models import factor_of, save_scaler, scaler
+from tests.support.processes import start
+
+
+def flip(path):
+    """In place, with the size and mtime kept."""
+    status, data = path.stat(), bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    with open(path, "r+b") as file:
+        file.write(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+DAMAGE = {
+    "truncated": lambda path: os.truncate(path, path.stat().st_size // 2),
+    "emptied": lambda path: os.truncate(path, 0),
+    "flipped": flip,
+    "missing": lambda path: path.unlink(),
+}
+
+
+def outcome_and_factor(source):
+    session = graphkey.InferenceSession(source)
+    return session.cache_result.outcome, factor_of(session)
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("entries/*/artifact/*", "miss"),
+        ("entries/*/record", "miss"),
+        *((f"{kind}/*", "hit") for kind in ("memos", "aliases", "checked", "ledgers", "related")),
+    ],
+)
+def test_damage_costs_at_most_one_warning_and_heals(
+    files, expected, damage, tmp_path, cache_dir, cache, warnings_logged, quick_settling
+):
+    path = save_scaler(tmp_path)
+    quick_settling()
+    assert [outcome_and_factor(path)[0] for _ in "12"] == ["miss", "hit"]
+    quick_settling()
+    victims = list(cache_dir.glob(f"*/{files}"))
+    assert victims
+    for victim in victims:
+        DAMAGE[damage](victim)
+    assert [outcome_and_factor(path) for _ in "12"] == [(expected, 2.0), ("hit", 2.0)]
+    assert len(warnings_logged()) == (expected == "miss")
+    assert cache.stats().entries == 1
+
+
+def test_an_entry_filed_under_another_key_is_not_served(cache):
+    two, three = (cache.compile(scaler(factor)).path.parent for factor in (2, 3))
+    shutil.rmtree(three)
+    shutil.copytree(two, three)
+    assert outcome_and_factor(scaler(3)) == ("miss", 3.0)
+
+
+def test_a_live_session_outlasts_its_entry_and_the_whole_cache(cache, cache_dir):
+    cache.compile(scaler())
+    session, lazy = graphkey.InferenceSession(scaler()), cache.compile(scaler())
+    cache.clear()
+    shutil.rmtree(cache_dir)
+    assert (factor_of(session), factor_of(lazy)) == (2.0, 2.0)
+    assert outcome_and_factor(scaler()) == ("hit", 2.0)
+
+
+def test_damage_between_a_hit_and_its_load_is_caught(cache, quick_settling):
+    cache.compile(scaler())
+    result = cache.compile(scaler())
+    quick_settling()
+    for path in result.path.iterdir():
+        data = path.read_bytes().replace(b"\0\0\0\x40" * 8, b"\0\0\0\x41" * 8)
+        path.write_bytes(data)
+    assert factor_of(result) == 2.0
+
+
+def test_the_cache_deleted_during_a_build(cache_dir, monkeypatch, warnings_logged):
+    original = optimized.open_session
+    with monkeypatch.context() as patch:
+        deleting = lambda *a: (shutil.rmtree(cache_dir, ignore_errors=True), original(*a))[1]  # noqa: E731
+        patch.setattr(optimized, "open_session", deleting)
+        assert outcome_and_factor(scaler()) == ("bypass", 2.0)
+    assert [outcome_and_factor(scaler())[0] for _ in "12"] == ["miss", "hit"]
+    assert len(warnings_logged()) == 1
+
+
+def can_mount():
+    unshare = shutil.which("unshare")
+    probe = [unshare, "-rm", "mount", "-t", "tmpfs", "none", "/tmp"]
+    return unshare and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+needs_mounts = pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
+
+
+def mounted(script):
+    """Runs the child in a mount namespace of its own, after `script`."""
+    return {"prefix": ["unshare", "-rm", "sh", "-c", f'{script} && exec "$@"', "-"]}
+
+
+@needs_mounts
+@pytest.mark.parametrize("size", ["4k", "16k", "24k", "32k"])
+def test_a_full_disk_is_a_bypass_that_is_not_remembered(size, tmp_path, cache_dir):
+    cache_dir.mkdir()
+    before = f"""
+        import subprocess, sys, numpy, graphkey
+        big = graphkey.InferenceSession(sys.argv[2])
+        assert big.cache_result.outcome == "bypass" and "space" in big.cache_result.reason
+        subprocess.run(["mount", "-o", "remount,size=9m", "{cache_dir}"], check=True)
+        assert graphkey.InferenceSession(sys.argv[2]).cache_result.outcome == "miss"
+    """.replace("sys.argv[2]", repr(str(tmp_path / "big.onnx")))
+    big = scaler()
+    big.graph.initializer[0].dims[:] = [64, 512]
+    big.graph.initializer[0].raw_data *= 64
+    (tmp_path / "big.onnx").write_bytes(big.SerializeToString())
+    mount = mounted(f"mount -t tmpfs -o size={size},mode=700 none {cache_dir}")
+    report = start(save_scaler(tmp_path), before, **mount)
+    assert (report["y"], len(report["warnings"])) == ([2.0], 1)
+
+
+def test_a_file_size_limit_is_a_bypass_that_is_not_remembered(tmp_path):
+    path = save_scaler(tmp_path)
+    report = start(path, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))")
+    assert (report["outcome"], report["y"], len(report["warnings"])) == ("bypass", [2.0], 1)
+    assert outcome_and_factor(path) == ("miss", 2.0)
+
+
+@needs_mounts
+def test_a_read_only_cache_hits_and_then_reads_no_weights(tmp_path, cache_dir, quick_settling):
+    path = save_scaler(tmp_path)
+    graphkey.Cache(tmp_path / "built").compile(path)
+    # A copy has new inodes, as the layer of an image has.
+    shutil.copytree(tmp_path / "built", cache_dir)
+    read_only = mounted(f"mount --bind -o ro {cache_dir} {cache_dir}")
+    settled = "import graphkey._blob; graphkey._blob.SETTLE_NS = 0\n"
+    first = start(path, settled, **read_only)
+    second = start(path, settled + "del graphkey._blob.FileBlob._open\n", **read_only)
+    assert [(r["outcome"], r["y"], r["warnings"]) for r in (first, second)] == [
+        ("hit", [2.0], [])
+    ] * 2
+    other = start(save_scaler(tmp_path, 3.0), **read_only)
+    assert (other["outcome"], other["y"], len(other["warnings"])) == ("bypass", [3.0], 1)
+
+
+@pytest.mark.parametrize("home", ["none at all", "not a folder"])
+def test_a_user_without_a_home_still_has_a_cache(home, tmp_path, monkeypatch):
+    for name in ("GRAPHKEY_DIR", "GRAPHKEY_CONFIG", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    before = "import pwd; pwd.getpwuid = lambda uid: {}[uid]\n"
+    if home == "not a folder":
+        monkeypatch.setenv("HOME", os.devnull)
+    path = save_scaler(tmp_path)
+    reports = [start(path, before, cwd=tmp_path) for _ in "12"]
+    assert [(r["outcome"], r["warnings"]) for r in reports] == [("miss", []), ("hit", [])]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_file_in_place_of_the_cache_is_left_alone(cache_dir, warnings_logged):
+    cache_dir.write_text("mine")
+    assert outcome_and_factor(scaler()) == ("bypass", 2.0)
+    assert (cache_dir.read_text(), len(warnings_logged())) == ("mine", 1)
+
+
+def test_the_cache_is_private_whatever_the_umask(tmp_path, cache_dir):
+    start(save_scaler(tmp_path), "import os; os.umask(0)")
+    assert cache_dir.stat().st_mode & 0o777 == 0o700
+    assert [path for path in cache_dir.rglob("*") if path.stat().st_mode & 0o022] == []
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
+def test_a_cache_that_others_can_write_is_bypassed_unless_it_is_shared(
+    mode, cache_dir, monkeypatch, warnings_logged
+):
+    outcome_and_factor(scaler())
+    cache_dir.chmod(mode)
+    assert outcome_and_factor(scaler()) == ("bypass", 2.0)
+    [warning] = warnings_logged()
+    assert "GRAPHKEY_SHARED=1" in warning
+    monkeypatch.setenv("GRAPHKEY_SHARED", "1")
+    assert outcome_and_factor(scaler()) == ("hit", 2.0)
+
+
+def test_all_of_a_shared_cache_is_open_to_its_group(tmp_path, cache_dir):
+    cache_dir.mkdir()
+    cache_dir.chmod(0o2770)
+    start(save_scaler(tmp_path), "import os; os.umask(0o077)", env={"GRAPHKEY_SHARED": "1"})
+    closed = [path.name for path in cache_dir.rglob("*") if path.stat().st_mode & 0o060 != 0o060]
+    assert closed == ["CACHEDIR.TAG"]

@@ -1,0 +1,99 @@
+import os
+import time
+
+import pytest
+
+import graphkey
+from graphkey import Cache
+from graphkey._store import ledger
+from tests.support.models import factor_of, save_scaler, scaler
+
+
+def age(result, days):
+    then = time.time() - days * 86400
+    os.utime(result.path.parent, (then, then))
+
+
+def bulky(factor):
+    model = scaler(factor)
+    model.graph.initializer[0].dims[:] = [200, 512]
+    model.graph.initializer[0].raw_data *= 200
+    return model
+
+
+def test_entries_say_what_they_are(cache, tmp_path):
+    result = cache.compile(save_scaler(tmp_path, name="encoder.onnx"))
+    [entry] = cache.entries()
+    assert (entry.key, entry.source, entry.backend) == (result.key, "encoder.onnx", "onnxruntime")
+    assert entry.size == sum(p.stat().st_size for p in result.path.parent.rglob("*") if p.is_file())
+    assert entry.compile_seconds > 0
+    assert entry.last_used == pytest.approx(time.time(), abs=60)
+
+
+def test_stats_count_misses_by_reason(cache, monkeypatch):
+    monkeypatch.setattr(ledger, "_FOLD_BYTES", 100)
+    for factor in (2, 2, 3, 4, 2, 2, 2):
+        cache.compile(scaler(factor))
+    stats = cache.stats()
+    assert (stats.hits, stats.misses, stats.entries) == (4, 3, 3)
+    assert stats.miss_reasons == {"new": 1, "weights": 2}
+
+
+def test_the_size_limit_evicts_the_least_recently_used():
+    cache = Cache(max_size="1 MB")
+    first, second = cache.compile(bulky(1)), cache.compile(bulky(2))
+    age(first, 2)
+    age(second, 1)
+    cache.compile(bulky(1))
+    third = cache.compile(bulky(3))
+    assert {entry.key for entry in cache.entries()} == {first.key, third.key}
+
+
+def test_an_artifact_over_the_limit_is_not_kept_until_the_limit_is_raised(warnings_logged):
+    for _ in range(2):
+        result = Cache(max_size="100k").compile(bulky(2))
+        assert (result.outcome, factor_of(result)) == ("bypass", 2)
+    assert len(warnings_logged()) == 1
+    assert Cache().compile(bulky(2)).outcome == "miss"
+
+
+def test_prune_by_age_and_its_dry_run(cache):
+    old, new = cache.compile(scaler(1)), cache.compile(scaler(2))
+    age(old, 40)
+    for dry_run, left in ((True, {old.key, new.key}), (False, {new.key})):
+        removal = cache.prune(max_age="30d", dry_run=dry_run)
+        assert [entry.key for entry in removal.entries] == [old.key]
+        assert {entry.key for entry in cache.entries()} == left
+
+
+def test_memos_and_aliases_are_collected_without_any_compile(cache_dir, monkeypatch):
+    monkeypatch.setenv("GRAPHKEY_MAX_SIZE", "5k")
+    for factor in range(40):
+        graphkey.fingerprint(scaler(factor))
+    assert 0 < sum(path.stat().st_size for path in cache_dir.glob("*/aliases/*")) <= 5000
+
+
+def test_verify_finds_and_removes_what_is_damaged(cache):
+    good, bad = cache.compile(scaler(1)), cache.compile(scaler(2))
+    next(bad.path.iterdir()).write_bytes(b"junk")
+    assert {e.key: bool(e.problem) for e in cache.verify()} == {good.key: False, bad.key: True}
+    assert [entry.key for entry in cache.entries()] == [good.key]
+
+
+def test_nothing_that_graphkey_did_not_write_is_deleted(cache, cache_dir, tmp_path):
+    cache.compile(scaler())
+    cache.compile(scaler())
+    (tmp_path / "outside.txt").write_text("mine")
+    [root] = cache_dir.iterdir()
+    (root / "entries" / ("0" * 64)).symlink_to(tmp_path)
+    places = [cache_dir / "entries", cache_dir / ("a" * 64), root, *root.glob("*/")]
+    mine = [place / "thesis.txt" for place in places] + [tmp_path / "outside.txt"]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+        os.utime(path, (0, 0))
+    cache.verify()
+    cache.prune(max_size=0, max_age=0)
+    cache.clear()
+    assert cache.entries() == []
+    assert [path.read_text() for path in mine] == ["mine"] * len(mine)

@@ -1,0 +1,86 @@
+import pickle
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import graphkey
+from graphkey import Cache, GraphkeyError
+from tests.support.models import factor_of, parse, save_scaler, scaler
+
+ANY_SHAPE = parse("g (float[?, ?] x) => (int64[2] y) { y = Shape(x) }")
+
+
+def test_an_artifact_needs_nothing_from_its_source(cache, tmp_path):
+    cache.compile(save_scaler(tmp_path / "first", external=True))
+    shutil.rmtree(tmp_path / "first")
+    result = cache.compile(scaler())
+    assert (result.outcome, result.tier, factor_of(result)) == ("hit", "local", 2.0)
+    assert isinstance(result.load(), onnxruntime.InferenceSession)
+    assert any(result.path.glob("model.*"))
+
+
+def test_shapes_are_fixed_and_never_share_an_entry(cache):
+    for shape, expected in (
+        ([1, 256], "miss"),
+        ([1, 1], "miss"),
+        ("1x256", "hit"),
+        ((1, 1), "hit"),
+    ):
+        result = cache.compile(ANY_SHAPE, shapes={"x": shape})
+        fixed = result.load().get_inputs()[0].shape
+        assert (result.outcome, fixed[1]) == (expected, 256 if "256" in str(shape) else 1)
+        assert result.run({"x": np.zeros(fixed, "f")})["y"].tolist() == fixed
+
+
+def test_shapes_apply_on_a_bypass_too():
+    result = Cache(disable=True).compile(ANY_SHAPE, shapes={"x": [2, 3]})
+    assert (result.outcome, result.load().get_inputs()[0].shape) == ("bypass", [2, 3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"shapes": {"xx": [1, 512]}}, "unknown input 'xx'. Did you mean 'x'"),
+        ({"shapes": {"x": [1, 3]}}, "declared as batchx512, so it cannot be 1x3"),
+        ({"shapes": {"x": [512]}}, "cannot be 512"),
+        ({"shapes": {"x": [-1, 512]}}, "is not a shape"),
+        ({"backend": "onnxruntim"}, "Did you mean 'onnxruntime'"),
+        ({"options": {"graph_optimization_level": "basik"}}, "Did you mean 'basic'"),
+        ({"options": {"intra_op_num_threads": "many"}}, "takes a whole number"),
+    ],
+)
+def test_a_wrong_argument_is_named(cache, arguments, message):
+    with pytest.raises(GraphkeyError, match=message):
+        cache.compile(scaler(), **arguments)
+
+
+def test_compile_and_sessions_share_entries(cache):
+    cache.compile(
+        scaler(), options={"graph_optimization_level": "basic", "intra_op_num_threads": "1"}
+    )
+    options = graphkey.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    assert graphkey.InferenceSession(scaler(), options).cache_result.outcome == "hit"
+
+
+def test_a_model_that_the_runtime_refuses_gets_the_runtimes_error(cache):
+    with pytest.raises(Exception, match="NoSuchOperator") as raised:
+        cache.compile(parse("g (float x) => (float y) { y = NoSuchOperator(x) }"))
+    assert not isinstance(raised.value, GraphkeyError)
+    assert cache.entries() == []
+
+
+def test_disabling_writes_nothing(cache_dir, monkeypatch):
+    monkeypatch.setenv("GRAPHKEY_DISABLE", "1")
+    assert Cache().compile(scaler()).outcome == "bypass"
+    assert graphkey.InferenceSession(scaler()).cache_result.outcome == "bypass"
+    graphkey.fingerprint(scaler())
+    assert not cache_dir.exists()
+
+
+def test_a_key_is_its_hex_digits_and_can_cross_processes(cache):
+    key = cache.compile(scaler()).key
+    assert len(key) == 64
+    assert pickle.loads(pickle.dumps(key)).components == key.components
