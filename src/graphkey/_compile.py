@@ -172,9 +172,9 @@ class Compilation:
 
     def _load_later(self, job: Job, found: Found) -> Any:
         with contextlib.suppress(Exception):
-            self.call.shelf.store.check(found.entry)
-            loaded = job.load(found.entry.artifact, found.entry.record.details)
-            if found.entry.in_place():
+            entry = self.call.shelf.store.check(found.entry)
+            loaded = job.load(entry.artifact, entry.record.details)
+            if entry.in_place():
                 return loaded
         # The entry was pruned or damaged since it was found.
         return self._afresh().result(load=True).load()

@@ -139,7 +139,7 @@ class Shelf:
                 if entry.in_place():
                     self._discard(job.key, f"it failed to load: {one_line(error)}")
                 return None
-            # Had it been replaced meanwhile, its files could be of two builds.
+            # What was loaded must be what was checked, and not what took its place since.
             if not entry.in_place():
                 return None
         return Found(entry, loaded, "local", "local", "found in the local cache")

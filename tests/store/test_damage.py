@@ -85,6 +85,22 @@ def test_damage_between_a_hit_and_its_load_is_caught(cache, quick_settling):
     assert factor_of(result) == 2.0
 
 
+def test_damage_between_the_check_and_the_load_is_caught(cache, monkeypatch, tmp_path):
+    [weights] = [
+        path for path in cache.compile(scaler()).path.iterdir() if path.stat().st_size > 2000
+    ]
+    original = optimized.load
+
+    def damage_first(*arguments):
+        monkeypatch.setattr(optimized, "load", original)
+        (tmp_path / "bad").write_bytes(weights.read_bytes().replace(b"\0\0\0\x40", b"\0\0\0\x41"))
+        (tmp_path / "bad").replace(weights)
+        return original(*arguments)
+
+    monkeypatch.setattr(optimized, "load", damage_first)
+    assert outcome_and_factor(scaler()) == ("miss", 2.0)
+
+
 def test_the_cache_deleted_during_a_build(cache_dir, monkeypatch, warnings_logged):
     original = optimized.open_session
     with monkeypatch.context() as patch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphkey._blob import FileBlob, Stamp
@@ -23,14 +23,18 @@ class Entry:
     folder: Path
     record: Record
     stamp: Stamp  # of the record's file, which tells this build from a later one
+    checked: tuple[FileBlob, ...] = ()
 
     @property
     def artifact(self) -> Path:
         return self.folder / ARTIFACT
 
     def in_place(self) -> bool:
+        """Whether the record, and the files that were checked, are still the same ones."""
         try:
-            return Stamp.of(os.stat(self.folder / RECORD)) == self.stamp
+            return Stamp.of(os.stat(self.folder / RECORD)) == self.stamp and all(
+                Stamp.of(os.stat(file.path)) == file.stamp for file in self.checked
+            )
         except OSError:
             return False
 
@@ -60,14 +64,14 @@ class Store:
             raise StoreError("its record belongs to another key")
         return Entry(folder, record, stamp)
 
-    def check(self, entry: Entry, *, trust_stamps: bool = True) -> None:
+    def check(self, entry: Entry, *, trust_stamps: bool = True) -> Entry:
         """Runtimes load damaged weights without complaint, so every byte is checked once."""
         files = entry.record.files
         try:
             blobs = [FileBlob.at(entry.artifact / name) for name in files]
             seen = [[*blob.stamp, files[n]["digest"]] for n, blob in zip(files, blobs, strict=True)]
             if trust_stamps and self.notes.get("checked", entry.folder.name) == seen:
-                return
+                return replace(entry, checked=tuple(blobs))
             digests = content_digests(blobs)
         except (OSError, GraphkeyError) as error:
             raise StoreError(f"its artifact cannot be read: {one_line(error)}") from error
@@ -80,6 +84,7 @@ class Store:
             b.stamp.settled() or b.stamp.mtime_ns < entry.record.created * 1e9 - 3e9 for b in blobs
         ):
             self.notes.put("checked", entry.folder.name, seen)
+        return replace(entry, checked=tuple(blobs))
 
     def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
         """A sound entry, or None. Raises StoreError for a damaged one."""
@@ -87,12 +92,11 @@ class Store:
         if entry is None:
             return None
         try:
-            self.check(entry, trust_stamps=trust_stamps)
+            return self.check(entry, trust_stamps=trust_stamps)
         except StoreError:
             if not entry.in_place():
                 return None  # evicted while it was being checked
             raise
-        return entry
 
     def mark_used(self, entry: Entry) -> None:
         touch(entry.folder)
