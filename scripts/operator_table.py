@@ -1,6 +1,6 @@
-"""Prints src/graphkey/_frontends/onnx/operators.json from the installed onnx.
+"""Prints src/graphkey/_frontends/onnx/operators.json from onnx and onnxruntime.
 
-Digests depend on the defaults in that table, so LAST_OPSETS never moves within one version of the
+Digests depend on the defaults in that table, so they never change within one version of the
 hash specification. Operators of later opsets are listed, without defaults, for the sake of dedup.
 """
 
@@ -13,8 +13,7 @@ LAST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 KINDS = {1: "float32", 2: "int", 3: "bytes", 6: "float32[]", 7: "int[]", 8: "bytes[]"}
 
 
-def default_of(attribute):
-    proto = attribute.default_value
+def default_of(proto):
     if proto.type not in KINDS:
         return None
     value = onnx.helper.get_attribute_value(proto)
@@ -34,7 +33,7 @@ def defaults_of(domain, name):
             continue
         attributes = onnx.defs.get_schema(name, opset, domain).attributes
         for attribute_name, attribute in sorted(attributes.items()):
-            if default := default_of(attribute):
+            if default := default_of(attribute.default_value):
                 spans = spans_by_attribute.setdefault(attribute_name, [])
                 if spans and spans[-1][1:] == [opset - 1, *default]:
                     spans[-1][1] = opset
@@ -54,11 +53,24 @@ def table():
     }
 
 
+def contrib_table():
+    """onnxruntime's own operators, whose defaults it spells out when it saves a model."""
+    from onnxruntime.capi import _pybind_state
+
+    operators = {}
+    for schema in sorted(_pybind_state.get_all_operator_schema(), key=lambda schema: schema.name):
+        if schema.domain == "com.microsoft":
+            for name, attribute in sorted(schema.attributes.items()):
+                if default := default_of(onnx.AttributeProto.FromString(attribute._default_value)):
+                    operators.setdefault(schema.name, {})[name] = [[1, 1, *default]]
+    return {"com.microsoft": operators}
+
+
 if __name__ == "__main__":
     domains = [
         f"{json.dumps(domain)}: {{\n"
         + ",\n".join(f"{json.dumps(name)}: {json.dumps(rows)}" for name, rows in names.items())
         + "\n}"
-        for domain, names in table().items()
+        for domain, names in (table() | contrib_table()).items()
     ]
     print('{"operators": {\n' + ",\n".join(domains) + "\n}}")

@@ -15,6 +15,10 @@ _COMMANDS = {
     "hash": "models:hash_",
     "compile": "models:compile_",
     "explain": "models:explain",
+    "diff": "tools:diff",
+    "dedup": "tools:dedup",
+    "dot": "tools:dot",
+    "convert": "tools:convert",
     "cache": "cache:cache",
 }
 

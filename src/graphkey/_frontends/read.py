@@ -2,8 +2,10 @@
 
 from graphkey._errors import ModelError
 from graphkey._frontends.source import Source
-from graphkey._graph.model import Model
+from graphkey._graph.model import Model, Value
+from graphkey._graph.types import UNKNOWN, ValueType
 from graphkey._identity.digests import Identity
+from graphkey._identity.leaves import Leaves
 
 _HEAD_BYTES = 512
 _LOOKALIKES = (
@@ -25,6 +27,10 @@ def read_model(source: Source) -> Model:
         raise ModelError(f"{source.name} is empty.")
     head = source.main.read(0, min(_HEAD_BYTES, source.main.size))
     try:
+        if head[4:8] == b"ORTM":
+            from graphkey._frontends.ort.reader import read_ort
+
+            return read_ort(source)
         from graphkey._frontends.onnx.reader import read_onnx
 
         return read_onnx(source)
@@ -32,10 +38,10 @@ def read_model(source: Source) -> Model:
         raise _explained(source, head, error) from error
 
 
-def identify(source: Source, model: Model | None = None) -> Identity:
+def identify(source: Source, model: Model | None = None, leaves: Leaves | None = None) -> Identity:
     model = model or read_model(source)
     try:
-        return Identity(model)
+        return Identity(model, leaves)
     except ModelError as error:
         raise _explained(source, b"", error) from error
 
@@ -48,3 +54,21 @@ def _explained(source: Source, head: bytes, error: ModelError) -> ModelError:
     if head[8:10] == b'{"':
         return ModelError(f"{source.name} is a safetensors file: it has weights but no graph.")
     return ModelError(f"{source.name}: {str(error).rstrip('.')}.")
+
+
+def value_types(identity: Identity) -> dict[Value, ValueType]:
+    """The type of every value that has a declared or an inferable one."""
+    types: dict[Value, ValueType] = {}
+    for graph in identity.model.graphs():
+        own = set(graph.defined())
+        ports = graph.annotations + graph.outputs + graph.inputs
+        types |= {
+            port.value: port.type for port in ports if port.value in own and port.type != UNKNOWN
+        }
+    if identity.model.format in ("onnx", "ort"):
+        from graphkey._frontends.onnx.inference import infer_types
+
+        types |= {
+            value: found for value, found in infer_types(identity).items() if found != UNKNOWN
+        }
+    return types

@@ -46,9 +46,9 @@ class Layout:
             operands += layout.live_captures if live_only else layout.captures
         return operands
 
-    def in_file_order(self) -> list[Node]:
-        """Every node after what it reads, and otherwise as the file had them."""
-        return self._post_order((), self.graph.nodes, live_only=False)[0]
+    def after_operands(self, nodes: Iterable[Node]) -> list[Node]:
+        """Each node after what it reads, and otherwise in the order given."""
+        return self._post_order((), nodes, live_only=False)[0]
 
     def _post_order(
         self, values: Iterable[Value], nodes: Iterable[Node], *, live_only: bool

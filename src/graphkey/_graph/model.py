@@ -56,7 +56,11 @@ class Operator:
         return (self.domain, self.name, self.overload)
 
     def __str__(self) -> str:
-        return f"{self.domain}.{self.name}" if self.domain else self.name
+        name = f"{self.domain}.{self.name}" if self.domain else self.name
+        return f"{name}:{self.overload}" if self.overload else name
+
+    def subgraph_names(self) -> list[str]:
+        return [item.name for item in self.attributes if item.kind == "graph" for _ in item.values]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -106,6 +110,11 @@ class Graph:
     annotations: list[Port] = field(default_factory=list)
     name: str = ""
     origin: Any = None
+
+    def defined(self) -> list[Value]:
+        """The values that belong to this graph."""
+        produced = (value for node in self.nodes for value in node.outputs if value is not ABSENT)
+        return [*(port.value for port in self.inputs), *self.constants, *produced]
 
     def walk(self) -> Iterator[Graph]:
         """This graph, then every graph inside it."""

@@ -51,11 +51,21 @@ class Tensor:
         return items
 
     def numpy(self) -> NDArray[Any]:
-        """The values, for the element types that numpy has."""
+        """The values, if each takes whole bytes."""
         import numpy as np
 
-        dtype = np.dtype(self.dtype).newbyteorder("<")
-        return np.frombuffer(self.data.whole(), dtype).reshape(self.shape)
+        return np.frombuffer(self.data.whole(), numpy_dtype(self.dtype)).reshape(self.shape)
+
+
+def numpy_dtype(name: str) -> Any:
+    import numpy as np
+
+    if name == "bfloat16" or name.startswith("float8"):
+        import ml_dtypes
+
+        suffix = "fnu" if name == "float8e8m0" else ""
+        return np.dtype(getattr(ml_dtypes, name.replace("float8", "float8_") + suffix))
+    return np.dtype(name).newbyteorder("<")
 
 
 MAX_RANK = 256

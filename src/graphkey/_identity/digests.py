@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from graphkey._digest import encode, framed, integers, record, texts
 from graphkey._errors import ModelError
 from graphkey._graph.layout import Layout
-from graphkey._graph.model import Function, Model, OperatorId
+from graphkey._graph.model import Function, Model, Node, OperatorId
 from graphkey._identity.fingerprint import Fingerprint
 from graphkey._identity.leaves import Leaves
 from graphkey._identity.numbering import Numbering, Pair
@@ -19,7 +19,7 @@ class Identity:
         self.model = model
         self.layout = Layout(model.graph)
         self.function_layouts = {key: Layout(f.body) for key, f in sorted(model.functions.items())}
-        _refuse_recursion(model)
+        refuse_recursion(model)
         self.operators = {node.operator for graph in model.graphs() for node in graph.nodes}
         self.draws = any(operator.draws for operator in self.operators)
         self.leaves = leaves or Leaves()
@@ -29,6 +29,10 @@ class Identity:
             key: self._function(model.functions[key]) for key in self.function_layouts
         }
         self.fingerprint = self._fingerprint()
+
+    def ordered(self, layout: Layout) -> list[Node]:
+        """All of a graph's nodes, in an order that depends on the `model` digest alone."""
+        return layout.live + self.numbering.dead_order.get(layout.graph, [])
 
     def called_functions(self) -> list[OperatorId]:
         """The functions that the outputs depend on."""
@@ -103,7 +107,7 @@ def callees_first(model: Model) -> Iterable[OperatorId]:
     return list(TopologicalSorter(calls).static_order())
 
 
-def _refuse_recursion(model: Model) -> None:
+def refuse_recursion(model: Model) -> None:
     try:
         callees_first(model)
     except CycleError as error:

@@ -15,7 +15,7 @@ from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_tra
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.tensors import TensorReader
 from graphkey._frontends.onnx.types import read_type
-from graphkey._frontends.onnx.wire import Skeleton
+from graphkey._frontends.onnx.wire import Skeleton, scan
 from graphkey._frontends.source import Source
 from graphkey._graph.model import (
     ABSENT,
@@ -37,8 +37,8 @@ PROTOBUF_MAX_BYTES = 2**31 - 1
 _MOVED_OUT_BYTES = 128
 
 
-def read_onnx(source: Source) -> Model:
-    return _Reader(source).model()
+def read_onnx(source: Source, skeleton: Skeleton | None = None) -> Model:
+    return _Reader(source, skeleton or scan(source.main)).model()
 
 
 class _Scope(dict[bytes, Value]):
@@ -62,9 +62,9 @@ class _Scope(dict[bytes, Value]):
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, skeleton: Skeleton) -> None:
         self._source = source
-        self._skeleton = Skeleton(source.main)
+        self._skeleton = skeleton
         self._tensors = TensorReader(source, self._skeleton, self._mark_unread)
         self._attributes: dict[bytes, Attribute] = {}
         self._constants: dict[bytes, Tensor | None] = {}
@@ -324,7 +324,8 @@ class _Reader:
             self._mark_unread()
         domain = canonical_domain(decode(domain_name))
         key = (domain, decode(op_type), decode(overload))
-        version = self._opsets.get(domain, 0)
+        # onnxruntime's own domain has one version, and need not be imported.
+        version = self._opsets.get(domain, 1 if domain == "com.microsoft" else 0)
         return make_operator(key, version, attributes, omitted_inputs=omitted, training=training)
 
     def _attribute(self, encoded: bytes) -> Attribute:

@@ -6,7 +6,7 @@ that gives a message its meaning, such as the merging of repeated fields, is lef
 
 import os
 
-from graphkey._blob import Stored
+from graphkey._blob import Reader, Stored
 from graphkey._errors import ModelError
 from graphkey._graph.model import MAX_NESTING
 
@@ -62,17 +62,34 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
 class Skeleton:
     """A model without its weights. `payloads` maps each token to the bytes it stands for."""
 
-    def __init__(self, file: Stored) -> None:
+    def __init__(self) -> None:
+        self.data = b""
         self.payloads: dict[bytes, Stored] = {}
         # Random, so that no file can hold a token of its own.
         self.nonce = os.urandom(NONCE_BYTES)
+
+    def token_for(self, payload: Stored) -> bytes:
+        token = self.nonce + len(self.payloads).to_bytes(8, "little")
+        self.payloads[token] = payload
+        return token
+
+
+def scan(file: Stored) -> Skeleton:
+    skeleton = Skeleton()
+    with file.reader() as read:
+        skeleton.data = _Scanner(file, read, skeleton).strip("Model", 0, file.size, 0)
+    return skeleton
+
+
+class _Scanner:
+    def __init__(self, file: Stored, read: Reader, skeleton: Skeleton) -> None:
         self._file = file
+        self._read = read
+        self._skeleton = skeleton
         self._window = b""
         self._window_start = 0
-        with file.reader() as self._read:
-            self.data = self._strip("Model", 0, file.size, 0)
 
-    def _strip(self, kind: str, start: int, end: int, depth: int) -> bytes:
+    def strip(self, kind: str, start: int, end: int, depth: int) -> bytes:
         if depth > 3 * (MAX_NESTING + 2):
             raise ModelError(f"its subgraphs are nested past the limit of {MAX_NESTING} levels")
         parts = []
@@ -92,11 +109,10 @@ class Skeleton:
                 break
             large = wire_type == _DELIMITED and length >= LARGE_BYTES
             if large and number in _CHILDREN[kind]:
-                inner = self._strip(_CHILDREN[kind][number], body, body + length, depth + 1)
+                inner = self.strip(_CHILDREN[kind][number], body, body + length, depth + 1)
                 parts += (field_header(number, len(inner)), inner)
             elif large and kind == "Tensor" and length % _PAYLOADS.get(number, length + 1) == 0:
-                token = self.nonce + len(self.payloads).to_bytes(8, "little")
-                self.payloads[token] = self._file.slice(body, length)
+                token = self._skeleton.token_for(self._file.slice(body, length))
                 parts += (field_header(number, TOKEN_BYTES), token)
             else:
                 parts.append(self._read(start, body + length - start))

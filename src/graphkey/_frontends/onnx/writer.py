@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from graphkey._atomic import output_file
-from graphkey._blob import Blob
+from graphkey._blob import Blob, FileBlob, MemoryBlob
 from graphkey._digest import encode
 from graphkey._errors import ModelError
-from graphkey._frontends.onnx.reader import PROTOBUF_MAX_BYTES
+from graphkey._frontends.onnx.reader import PROTOBUF_MAX_BYTES, read_onnx
 from graphkey._frontends.onnx.schema import ATTRIBUTE_TYPES, CLASSES, dtype_number
 from graphkey._frontends.onnx.tensors import DATA_FIELDS
 from graphkey._frontends.onnx.types import type_message
 from graphkey._frontends.onnx.wire import LARGE_BYTES, field_header
+from graphkey._frontends.source import Source
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import Attribute, Function, Model, Node, Operator, Port, Value
 from graphkey._graph.tensor import Tensor
@@ -32,10 +34,16 @@ _ATTRIBUTE_FIELDS = {
 _MAPPED_BYTES, _MAP_ALIGNMENT, _ALIGNMENT = 1024 * 1024, 64 * 1024, 64
 
 
-def to_bytes(model: Model, data_name: str | None = None) -> bytes:
-    """With `data_name`, large tensors are left out and said to lie in a file of that name."""
+def to_bytes(model: Model, data_name: str | None = None, *, keep_external: bool = False) -> bytes:
+    """With `data_name`, large tensors are left out and said to lie in a file of that name.
+
+    With `keep_external`, tensors that were external go on pointing to where they were.
+    """
+    pieces = Encoder(model, data_name, keep_external=keep_external).pieces
+    if _size(pieces) > PROTOBUF_MAX_BYTES:
+        raise ModelError("the model is over 2 GB, so it can only be written to a file.")
     buffer = io.BytesIO()
-    _write(Encoder(model, data_name).pieces, buffer)
+    _write(pieces, buffer)
     return buffer.getvalue()
 
 
@@ -49,7 +57,8 @@ def save(model: Model, path: Path, *, external: bool = False, durable: bool = Tr
     # A data file is never replaced: until the model is, the old one may be all that it has.
     data_path = path.with_name(path.name + ".data")
     if os.path.lexists(data_path):
-        data_path = path.with_name(f"{path.name}.{os.urandom(4).hex()}.data")
+        data_path = path.with_name(f"{path.name}.graphkey-{os.urandom(4).hex()}.data")
+    superseded = _own_data_files(path)
     encoder = Encoder(model, data_path.name)
     try:
         if encoder.external:
@@ -62,12 +71,26 @@ def save(model: Model, path: Path, *, external: bool = False, durable: bool = Tr
     except BaseException:
         data_path.unlink(missing_ok=True)
         raise
+    for stale in superseded:
+        stale.unlink(missing_ok=True)
+
+
+def _own_data_files(path: Path) -> list[Path]:
+    """The files that `save` made for the model now at `path`, known by their random names."""
+    pattern = re.compile(re.escape(path.name) + r"\.graphkey-[0-9a-f]{8}\.data")
+    try:
+        old = Source(path)
+        read_onnx(old)
+    except ModelError:
+        return []
+    files = [Path(blob.path) for blob in old.companions.values() if isinstance(blob, FileBlob)]
+    return [file for file in files if pattern.fullmatch(file.name)]
 
 
 class Encoder:
     """Each message is its origin's remaining fields, followed by what the graph says now."""
 
-    def __init__(self, model: Model, data_name: str | None) -> None:
+    def __init__(self, model: Model, data_name: str | None, *, keep_external: bool = False) -> None:
         if model.unread:
             raise ModelError(
                 "the model has fields that this release does not understand, "
@@ -75,6 +98,7 @@ class Encoder:
             )
         self.external: list[tuple[int, Blob]] = []
         self._data_name = data_name
+        self._keep_external = keep_external
         self._ir_version = model.ir_version
         self._attributes: dict[Operator, Pieces] = {}
         self._constant_values: dict[Tensor, Pieces] = {}
@@ -128,7 +152,7 @@ class Encoder:
         pieces: Pieces = []
         for value in constants:
             pieces += _field(number, self._constant_node(value))
-        for node in layout.in_file_order():
+        for node in layout.after_operands(layout.graph.nodes):
             pieces += _field(number, self._node(node, layout))
         return pieces
 
@@ -200,6 +224,9 @@ class Encoder:
         size = tensor.data.size
         if tensor.dtype == "string":
             message.string_data.extend(tensor.strings())
+        elif self._keep_external and tensor.origin is not None and tensor.origin.data_location:
+            message.data_location = 1
+            message.external_data.extend(tensor.origin.external_data)
         elif may_move and self._data_name and size >= LARGE_BYTES:
             end = self.external[-1][0] + self.external[-1][1].size if self.external else 0
             offset = end + -end % (_MAP_ALIGNMENT if size >= _MAPPED_BYTES else _ALIGNMENT)
@@ -215,6 +242,9 @@ class Encoder:
     def _sparse(self, tensor: Tensor, name: str) -> Pieces:
         assert tensor.sparse is not None
         values, indices = tensor.sparse
+        if indices.dtype != "int64":  # onnxruntime narrows them, which ONNX does not allow
+            widened = MemoryBlob(indices.numpy().astype("<i8").tobytes())
+            indices = Tensor("int64", indices.shape, widened)
         return [
             *_field(1, self._tensor(values, name)),
             *_field(2, self._tensor(indices, "")),

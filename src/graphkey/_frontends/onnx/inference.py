@@ -1,0 +1,59 @@
+"""The types of a graph's inner values, from ONNX's shape inference."""
+
+from dataclasses import replace
+from typing import Any
+
+from graphkey._frontends.onnx.schema import CLASSES
+from graphkey._frontends.onnx.types import read_type
+from graphkey._frontends.onnx.writer import to_bytes
+from graphkey._graph.copy import Copier
+from graphkey._graph.layout import Layout
+from graphkey._graph.model import Model, Node, Value
+from graphkey._graph.types import ValueType
+from graphkey._identity.digests import Identity
+
+
+def infer_types(identity: Identity) -> dict[Value, ValueType]:
+    """Infers on a canonical copy without its weights, so that no disguise changes the answer."""
+    import onnx.shape_inference
+
+    model, graph = identity.model, identity.model.graph
+
+    def order(layout: Layout) -> list[Node]:
+        # A dead node inside a live one can read a dead value, which then has to come first.
+        return layout.after_operands(identity.ordered(layout))
+
+    copier = Copier(order, prefix="graphkey/")
+    copy = copier.graph(identity.layout, graph.inputs, order(identity.layout), graph.outputs)
+    copier.annotate(copy, graph)
+    # What can be overridden says nothing of a shape.
+    copy.inputs = [replace(port, default=None) for port in copy.inputs]
+    bare = Model("onnx", copy, max(model.ir_version, 4), model.opsets, model.functions)
+    try:
+        inferred = onnx.shape_inference.infer_shapes(to_bytes(bare, "absent"), data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return {}
+
+    by_name: dict[str, ValueType] = {}
+    parsed: dict[bytes, ValueType] = {}
+    pending: list[Any] = [inferred.graph]
+    while pending:
+        message = pending.pop()
+        for info in (*message.input, *message.value_info, *message.output):
+            encoded = info.type.SerializeToString()
+            if encoded not in parsed:
+                parsed[encoded] = _without_made_up_names(
+                    read_type(CLASSES["Type"].FromString(encoded))
+                )
+            by_name[info.name] = parsed[encoded]
+        pending += [a.g for node in message.node for a in node.attribute if a.HasField("g")]
+    return {
+        value: by_name[copied.name]
+        for value, copied in copier.copies.items()
+        if copied.name.startswith("graphkey/") and copied.name in by_name
+    }
+
+
+def _without_made_up_names(found: ValueType) -> ValueType:
+    shape = found.shape and tuple(None if str(s).startswith("unk__") else s for s in found.shape)
+    return replace(found, shape=shape, inner=found.inner and _without_made_up_names(found.inner))
