@@ -1,16 +1,20 @@
 """graphkey names a model by what it computes, and keeps what compilers make of it."""
 
 import importlib
-from typing import TYPE_CHECKING
 
 from graphkey._version import __version__
 
+TYPE_CHECKING = False  # as in `typing`, which every child of `graphkey run` would have to import
+
 if TYPE_CHECKING:
+    from graphkey._backends.protocol import Backend
+    from graphkey._backends.request import Request
     from graphkey._cache import Cache
     from graphkey._convert import convert
     from graphkey._diff.compare import diff
     from graphkey._dot import dot
-    from graphkey._errors import GraphkeyError
+    from graphkey._errors import GraphkeyError, UncacheableError
+    from graphkey._hook.finder import install
     from graphkey._identity.fingerprint import Fingerprint
     from graphkey._memo import fingerprint
     from graphkey._result import Result
@@ -19,35 +23,43 @@ if TYPE_CHECKING:
     from graphkey._session import InferenceSession, SessionOptions
 
 __all__ = [
+    "Backend",
     "Cache",
     "DedupPass",
     "Fingerprint",
     "GraphkeyError",
     "InferenceSession",
+    "Request",
     "Result",
     "SessionOptions",
+    "UncacheableError",
     "__version__",
     "convert",
     "dedup",
     "diff",
     "dot",
     "fingerprint",
+    "install",
 ]
 
 # Each name is imported on first use, so that a hit pays only for what it needs.
 _HOMES = {
+    "Backend": "_backends.protocol",
     "Cache": "_cache",
     "DedupPass": "_rewrite.ir_pass",
     "Fingerprint": "_identity.fingerprint",
     "GraphkeyError": "_errors",
     "InferenceSession": "_session",
+    "Request": "_backends.request",
     "Result": "_result",
     "SessionOptions": "_session",
+    "UncacheableError": "_errors",
     "convert": "_convert",
     "dedup": "_rewrite.dedup",
     "diff": "_diff.compare",
     "dot": "_dot",
     "fingerprint": "_memo",
+    "install": "_hook.finder",
 }
 
 if not TYPE_CHECKING:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from graphkey._errors import UncacheableError, UsageError
 from graphkey._frontends.source import Source
 from graphkey._key import Key, make_key
 from graphkey._memo import Sighting
-from graphkey._result import Result
+from graphkey._result import Result, Saver
 from graphkey._settings import Settings
 from graphkey._shelf import NOT_LOADED, Builder, Bypass, Found, Job, Shelf
 
@@ -48,7 +49,13 @@ class Call:
         remembers = self.settings.memo and isinstance(self._opened, Shelf)
         return Sighting(source, self.shelf.store.notes if remembers else None)
 
-    def served(self, found: Found, load: Callable[[], Any], run: Callable[..., Any]) -> Result:
+    def served(
+        self,
+        found: Found,
+        load: Callable[[], Any],
+        run: Callable[..., Any],
+        save: Saver | None = None,
+    ) -> Result:
         seconds = time.perf_counter() - self._started
         saved = max(0.0, found.entry.record.compile_seconds - seconds) if found.tier else 0.0
         outcome = "hit" if found.tier else "miss"
@@ -60,11 +67,16 @@ class Call:
             _log.info(f"{self.name}: miss: {found.reason}")
         return Result(
             "hit" if found.tier else "miss", found.reason, self.key, found.entry.artifact,
-            found.tier, seconds, saved, load, run,
+            found.tier, seconds, saved, load, run, save,
         )  # fmt: skip
 
     def bypassed(
-        self, bypass: Bypass, loaded: Any, run: Callable[..., Any], path: Path | None = None
+        self,
+        bypass: Bypass,
+        loaded: Any,
+        run: Callable[..., Any],
+        save: Saver | None = None,
+        path: Path | None = None,
     ) -> Result:
         """Call this after the plain load: if that fails, its error is all there is to say."""
         faults = []
@@ -81,7 +93,7 @@ class Call:
             _log.info(f"{self.name}: bypass: {bypass}")
         seconds = time.perf_counter() - self._started
         return Result(
-            "bypass", str(bypass), self.key, path, None, seconds, 0.0, lambda: loaded, run
+            "bypass", str(bypass), self.key, path, None, seconds, 0.0, lambda: loaded, run, save
         )
 
 
@@ -140,7 +152,10 @@ class Compilation:
             self.call.key = self.key()
         except UncacheableError as error:
             raise Bypass("options", str(error), fault=error.worth_a_warning) from error
-        load = functools.partial(self.backend.load, self.request)
+        request = replace(
+            self.request, _amend=functools.partial(self.call.shelf.amend, self.call.key)
+        )
+        load = functools.partial(self.backend.load, request)
         return Job(self.call.key, self._builders, load, self.sighting.unchanged)
 
     def cached(self, *, load: bool) -> Result:
@@ -156,13 +171,27 @@ class Compilation:
 
         if load:
             load_once()
-        return self.call.served(found, load_once, self.backend.run)
+        return self.call.served(found, load_once, self._run, self._save)
 
     def result(self, *, load: bool = False) -> Result:
         try:
             return self.cached(load=load)
         except Bypass as bypass:
-            return self.call.bypassed(bypass, self._uncached(bypass), self.backend.run)
+            return self.call.bypassed(bypass, self._uncached(bypass), self._run, self._save)
+
+    def _run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self.backend.run(self.request, loaded, inputs)
+
+    def _save(self, directory: str | os.PathLike[str]) -> None:
+        from graphkey._handover import hand_over
+
+        if not self.sighting.unchanged():
+            raise UsageError(f"{self.call.name} has changed since it was compiled.")
+        hand_over(self._job_under, self.call.settings, self.request, self.backend, directory)
+
+    def _job_under(self, settings: Settings) -> tuple[Shelf, Job]:
+        compilation = self._afresh(settings)
+        return compilation.call.shelf, compilation.job()
 
     def _builders(self) -> Iterator[Builder]:
         def build(recipe: Recipe, folder: Path, scratch: Path) -> dict[str, Any] | None:
@@ -179,9 +208,9 @@ class Compilation:
         # The entry was pruned or damaged since it was found.
         return self._afresh().result(load=True).load()
 
-    def _afresh(self) -> Compilation:
+    def _afresh(self, settings: Settings | None = None) -> Compilation:
         request = self.request
-        call, source = Call(self.call.settings, self.call.name), request._source.again()
+        call, source = Call(settings or self.call.settings, self.call.name), request._source.again()
         return Compilation(
             call, source, self.backend_name, self.backend, request.shapes, request.options
         )
@@ -202,7 +231,6 @@ class Compilation:
 def private_folder() -> Path:
     """A folder for an artifact that the cache cannot hold. It goes when the process ends."""
     import atexit
-    import os
     import shutil
     import tempfile
 

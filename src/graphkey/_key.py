@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping
 from typing import Any
 
 from graphkey._digest import file_digest
@@ -57,6 +58,12 @@ def make_key(
     return Key(components, source)
 
 
+def environment(*prefixes: str, except_for: Container[str] = ()) -> dict[str, str]:
+    """The variables that a runtime reads, as keyed options."""
+    names = (name for name in os.environ if name.startswith(prefixes) and name not in except_for)
+    return {f"${name}": os.environ[name] for name in names}
+
+
 def option_text(value: object) -> str:
     """An option's value for a key. A file that it names counts by content."""
     if isinstance(value, Mapping):
@@ -77,8 +84,8 @@ def option_text(value: object) -> str:
     try:
         if os.path.isfile(text):
             return f"file {file_digest(text)}"
-        # A compiler flag names its file after an equals sign, or an @ in front.
-        named = (part.removeprefix("@") for part in text.replace("=", ",").split(","))
+        # A flag can name its file after an equals sign or an @, or in a list.
+        named = (part.removeprefix("@") for part in re.split("[=,;]", text))
         return text + "".join(f" file {file_digest(p)}" for p in named if os.path.isfile(p))
     except (OSError, GraphkeyError) as error:
         raise UncacheableError(f"the file in the option {text!r} cannot be read") from error

@@ -1,13 +1,16 @@
 """What a compile through the cache gives back."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from graphkey._errors import UsageError
 from graphkey._key import Key
 
 Outcome = Literal["hit", "miss", "bypass"]
+Saver = Callable[[str | os.PathLike[str]], None]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Result:
     seconds_saved: float
     _load: Callable[[], Any] = field(repr=False, compare=False)
     _run: Callable[[Any, Mapping[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
+    _save: Saver | None = field(default=None, repr=False, compare=False)
 
     def load(self) -> Any:
         """The backend's own object. Every call returns the same one."""
@@ -34,3 +38,9 @@ class Result:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Run the model on arrays by input name, and return arrays by output name."""
         return self._run(self._load(), inputs)
+
+    def save(self, directory: str | os.PathLike[str]) -> None:
+        """Write the artifact to a new folder, for a deployment that does not use graphkey."""
+        if self._save is None:
+            raise UsageError("this result is not one artifact of a backend, so it cannot be saved.")
+        self._save(directory)

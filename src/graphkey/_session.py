@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -14,13 +16,13 @@ except ImportError as error:
     raise missing_extra("graphkey.InferenceSession", "onnxruntime") from error
 
 from graphkey._backends.onnxruntime.backend import OnnxRuntime
-from graphkey._backends.onnxruntime.recording import SessionOptions
-from graphkey._backends.onnxruntime.sessions import create_natively
+from graphkey._backends.onnxruntime.recording import SessionOptions, create_natively
+from graphkey._backends.onnxruntime.sessions import run_session
 from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._compile import Call, Compilation
 from graphkey._frontends.source import Source, as_bytes
 from graphkey._result import Result
-from graphkey._settings import Settings
+from graphkey._settings import RUN_LOG, Settings
 from graphkey._shelf import Bypass
 
 __all__ = ["InferenceSession", "SessionOptions"]
@@ -39,12 +41,11 @@ def create_through_cache(
     session: Any, providers: Any, provider_options: Any, disabled_optimizers: Any = None
 ) -> None:
     """Stands in for the method that `__init__`, `set_providers` and provider fallback all call."""
-    backend = OnnxRuntime()
     name = str(session._model_path or "the model in memory")
     call: Call | None = None
     try:
         call = Call(Settings.load(), name)
-        result = _cached(session, call, backend, providers, provider_options, disabled_optimizers)
+        result = _cached(session, call, providers, provider_options, disabled_optimizers)
         loaded = result.load()
     except Exception as error:
         # Even a bug of ours must not stand between the caller and a session.
@@ -60,19 +61,18 @@ def create_through_cache(
             error.add_note(f"graphkey: {bypass}")
         raise
     call = call or Call(Settings(disable=True), name)
-    _attach(session, call.bypassed(bypass, None, backend.run))
+    _attach(session, call.bypassed(bypass, None, run_session))
 
 
-def _cached(session: Any, call: Call, backend: OnnxRuntime, *arguments: Any) -> Result:
+def _cached(session: Any, call: Call, *arguments: Any) -> Result:
     _ = call.shelf  # a cache that is off is a bypass before any model is read
     if session._read_config_from_model:
         raise Bypass("options", "the session's options are read from the model")
     setup = Setup.of_session(session._sess_options, *arguments)
-    if setup.opaque is not None:
-        backend.keyed_options(setup)
+    setup.require_history()
     path = session._model_path
     source = Source(path or session._model_bytes, setup.config.get(DATA_FOLDER))
-    return Compilation(call, source, "onnxruntime", backend, None, setup).cached(load=True)
+    return Compilation(call, source, "onnxruntime", OnnxRuntime(), None, setup).cached(load=True)
 
 
 def _as_bypass(error: Exception) -> Bypass:
@@ -96,6 +96,9 @@ def _attach(session: Any, result: Result) -> None:
         return alive
 
     session.cache_result = replace(result, _load=load)
+    if log := os.environ.get(RUN_LOG):
+        with contextlib.suppress(OSError), open(log, "a", encoding="ascii") as file:
+            file.write(f"{result.outcome} {result.seconds_saved}\n")
 
 
 class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]

@@ -13,8 +13,9 @@ import platformdirs
 from graphkey._errors import UsageError, unknown_name
 from graphkey._units import parse_flag, parse_seconds, parse_size
 
+RUN_LOG = "GRAPHKEY_RUN_LOG"  # where `graphkey run --summary` collects outcomes
 _PREFIX = "GRAPHKEY_"
-_OTHER_VARIABLES = ("GRAPHKEY_CONFIG",)
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG)
 
 
 def _path(value: Any) -> Path:

@@ -7,6 +7,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,10 +81,7 @@ class Shelf:
             with building(self.store, job.key, self.settings.lock_timeout):
                 found = self._local(job, load=load) or self._build(job)
         if found.tier != "local" or self.store.notes.written:
-            from graphkey._store.housekeeping import tidy
-
-            with contextlib.suppress(OSError, StoreError):
-                tidy(self.store, self.settings.max_size, keep=job.key)
+            self._tidy(job.key)
         return found
 
     def foresee(self, key: Key) -> tuple[Outcome, str]:
@@ -100,6 +98,30 @@ class Shelf:
         if not self.store.home.writable():
             raise Bypass("storage", f"the cache is read-only, and misses: {reason}")
         return "miss", reason
+
+    def amend(self, key: Key, change: Callable[[Path], None]) -> None:
+        """Replace an entry by a changed copy, for a runtime that goes on compiling as it runs."""
+        import shutil
+
+        from graphkey._store.staging import Staging
+
+        with contextlib.suppress(OSError, GraphkeyError, Bypass), Staging(self.store) as staging:
+            if (entry := self.store.find(key)) is None:
+                return
+            shutil.copytree(entry.artifact, staging.artifact, dirs_exist_ok=True)
+            change(staging.artifact)
+            staging.start_syncing()
+            record = replace(entry.record, files=staging.files(), created=time.time())
+            self._check_size(record.size)
+            if entry.in_place() and self.store.remove(key, None):
+                staging.publish(record)
+                self._tidy(key)
+
+    def _tidy(self, keep: Key) -> None:
+        from graphkey._store.housekeeping import tidy
+
+        with contextlib.suppress(OSError, StoreError):
+            tidy(self.store, self.settings.max_size, keep)
 
     def refuse(self, key: Key, bypass: Bypass, size: int = 0) -> None:
         """Remember that this key cannot be stored, so that it is not tried at every start."""
@@ -160,6 +182,7 @@ class Shelf:
         try:
             for builder in job.builders():
                 if built := self._try(job, builder, errors):
+                    errors.clear()  # their tracebacks would keep what was loaded alive
                     return Found(*built, None, *reason)
         except (OSError, StoreError) as error:
             raise _storage_failure(error) from error

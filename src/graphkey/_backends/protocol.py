@@ -36,7 +36,7 @@ class Backend(ABC):
         """Load from `folder` alone, without changing it."""
 
     @abstractmethod
-    def run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Run what `load` returned, and give its outputs by name."""
 
     def target(self, options: Any) -> Mapping[str, str]:
@@ -54,6 +54,14 @@ class Backend(ABC):
     def needs_names(self, request: Request) -> bool:
         """Whether an option refers to the model's internal names, which then join the key."""
         return False
+
+    def supports(self, domain: str, operator: str) -> bool:
+        """Whether to offer the compiler an operator when a model is split into pieces."""
+        return domain == ""
+
+    def how_to_load(self, details: Details) -> str:
+        """A note for whoever deploys the artifact without graphkey."""
+        return ""
 
     def recipes(self, request: Request) -> Iterable[Recipe]:
         """Ways to build, best first. The first whose artifact loads is kept."""

@@ -12,6 +12,8 @@ ENTRY_POINT_GROUP = "graphkey.backends"
 # Each has an extra of its name.
 _BUILT_IN = {
     "onnxruntime": "graphkey._backends.onnxruntime.backend:OnnxRuntime",
+    "openvino": "graphkey._backends.openvino:OpenVino",
+    "iree": "graphkey._backends.iree.backend:Iree",
 }
 
 

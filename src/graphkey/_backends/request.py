@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,13 +21,21 @@ ShapesLike = Mapping[str, str | Iterable[int]]
 
 @dataclass(frozen=True)
 class Request:
-    """Backends of other packages may use `options`, `shapes`, `outputs` and `model_file`."""
+    """A model to compile, with its options and fixed shapes."""
 
     options: Any
     shapes: Mapping[str, tuple[int, ...]]
     _source: Source
     _summary: Summary
     _scratch: Path | None = None
+    # Replaces the stored artifact by a copy that the given function has changed.
+    _amend: Callable[[Callable[[Path], None]], None] | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the inputs that have no default, in order."""
+        optional = set(self._summary.optional_inputs)
+        return [name for name in self._summary.input_shapes if name not in optional]
 
     @property
     def outputs(self) -> list[str]:

@@ -15,6 +15,8 @@ _COMMANDS = {
     "hash": "models:hash_",
     "compile": "models:compile_",
     "explain": "models:explain",
+    "backends": "models:backends",
+    "run": "run:run",
     "diff": "tools:diff",
     "dedup": "tools:dedup",
     "dot": "tools:dot",

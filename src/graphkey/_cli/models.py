@@ -1,13 +1,14 @@
-"""`hash`, `compile` and `explain`."""
+"""`hash`, `compile`, `explain` and `backends`."""
 
 from typing import Any
 
 import click
 
+from graphkey._backends.registry import backend_names, find_backend
 from graphkey._cache import Cache
 from graphkey._cli.flags import model_path, request_flags
-from graphkey._cli.output import json_flag, say, say_json, working
-from graphkey._errors import ModelError
+from graphkey._cli.output import json_flag, say, say_json, say_table, working
+from graphkey._errors import GraphkeyError, ModelError
 from graphkey._identity.fingerprint import LEVELS
 from graphkey._memo import fingerprint
 from graphkey._units import format_seconds
@@ -40,18 +41,23 @@ def hash_(files: tuple[str, ...], as_json: bool) -> int:
 @click.command("compile")
 @click.argument("file", type=model_path)
 @request_flags
+@click.option(
+    "-o", "--output", metavar="DIR", type=model_path, help="Also write the artifact here."
+)
 @json_flag
-def compile_(file: str, as_json: bool, **request: Any) -> None:
+def compile_(file: str, output: str | None, as_json: bool, **request: Any) -> None:
     """Compile a model into the cache, unless it is there already."""
     with working(f"Compiling {file}"):
         result = Cache().compile(file, **request)
+        if output:
+            result.save(output)
     if as_json:
         say_json(result)
         return
     say(f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}")
     if result.path:
         say(f"  key       {result.key}")
-        say(f"  artifact  {result.path}")
+        say(f"  artifact  {output or result.path}")
 
 
 @click.command()
@@ -67,3 +73,31 @@ def explain(file: str, as_json: bool, **request: Any) -> None:
         say_json({"outcome": outcome, "reason": reason, "key": key, "components": components})
     else:
         say(f"{outcome}: {reason}")
+
+
+@click.command()
+@json_flag
+def backends(as_json: bool) -> None:
+    """List the backends, with their versions and targets."""
+    listed: list[dict[str, Any]] = []
+    for name in backend_names():
+        try:
+            backend = find_backend(name)
+            target = dict(backend.target(backend.parse_options({})))
+            listed.append(
+                {"name": name, "version": backend.version(), "target": target, "problem": None}
+            )
+        except GraphkeyError as error:
+            listed.append({"name": name, "version": None, "target": None, "problem": str(error)})
+    if as_json:
+        say_json({"backends": listed})
+        return
+    rows = [
+        (
+            row["name"],
+            row["version"] or "-",
+            row["problem"] or ", ".join(text for text in row["target"].values() if len(text) < 40),
+        )
+        for row in listed
+    ]
+    say_table([("NAME", "VERSION", "TARGET"), *rows])

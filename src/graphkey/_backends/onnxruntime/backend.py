@@ -8,13 +8,23 @@ from typing import Any
 import onnxruntime
 
 from graphkey._backends.hardware import cpu
-from graphkey._backends.onnxruntime import optimized
-from graphkey._backends.onnxruntime.sessions import interface, open_session
-from graphkey._backends.onnxruntime.setup import CPU, Setup
+from graphkey._backends.onnxruntime import optimized, providers
+from graphkey._backends.onnxruntime.sessions import interface, open_session, run_session
+from graphkey._backends.onnxruntime.setup import Setup
 from graphkey._backends.protocol import Backend, Details, Recipe
 from graphkey._backends.request import Request
 from graphkey._digest import encode
 from graphkey._errors import UncacheableError
+
+_HOW_TO_LOAD = {
+    "ort": "Open model.ort with graph optimizations off. For the fastest start, set the session "
+    "config entries session.use_memory_mapped_ort_model and "
+    "session.use_ort_model_bytes_for_initializers to 1. An .ort file has no graph name.",
+    "onnx": "Open model.onnx with graph optimizations off, and keep its data file beside it.",
+    "context": "Open model.onnx with the same providers and options, and keep its files together.",
+    "engines": "Open model.onnx under that name, with the same providers and options, and point "
+    "the provider's engine cache at a writable copy of the engines folder.",
+}
 
 
 class OnnxRuntime(Backend):
@@ -30,27 +40,43 @@ class OnnxRuntime(Backend):
         return options.keyed()
 
     def target(self, options: Setup) -> Mapping[str, str]:
-        for name in options.providers:
-            if (
-                name not in (CPU, "AzureExecutionProvider")
-                and name in onnxruntime.get_available_providers()
-            ):
-                raise UncacheableError(f"graphkey cannot describe the device of {name}")
-        return {**cpu(), "runtime build": _build()}
+        target = {**cpu(), "runtime build": _build()}
+        for name, provider in providers.accelerators(options.providers).items():
+            target |= provider.target(name, options.providers[name])
+        return target
 
     def needs_names(self, request: Request) -> bool:
+        setup: Setup = request.options
         if "com.microsoft.EPContext" in request._summary.operators:
             raise UncacheableError("the model is compiled already: it holds EPContext nodes")
-        return bool(request.options.refers_to_names())
+        profiled = providers.profiled_values(setup.providers)
+        return setup.refers_to_names() or not profiled <= request._summary.input_shapes.keys()
+
+    def supports(self, domain: str, operator: str) -> bool:
+        return domain in ("", "ai.onnx.ml", "com.microsoft")
 
     def recipes(self, request: Request) -> Iterable[Recipe]:
-        return optimized.recipes(request, on_cpu=True)
+        accelerators = providers.accelerators(request.options.providers)
+        compiling = [name for name, provider in accelerators.items() if provider.compiles]
+        if not compiling:
+            return optimized.recipes(request, on_cpu=not accelerators)
+        from graphkey._backends.onnxruntime import compiled
+
+        return compiled.recipes(request, compiling[0])
+
+    def how_to_load(self, details: Details) -> str:
+        return _HOW_TO_LOAD[details["form"]]
 
     def build(self, request: Request, folder: Path) -> Details | None:
         return next(iter(self.recipes(request)))(request, folder)
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
-        session = optimized.load(request, folder, details)
+        if details["form"] in ("ort", "onnx"):
+            session = optimized.load(request, folder, details)
+        else:
+            from graphkey._backends.onnxruntime import compiled
+
+            session = compiled.load(request, folder, details)
         if "interface" in details:
             found = interface(session)
             for part, expected in details["interface"].items():
@@ -64,9 +90,8 @@ class OnnxRuntime(Backend):
             session = open_session(model, setup, setup.opaque or setup.session_options())
         return _as_the_callers(session, request)
 
-    def run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        names = [output.name for output in loaded.get_outputs()]
-        return dict(zip(names, loaded.run(names, dict(inputs)), strict=True))
+    def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return run_session(loaded, inputs)
 
 
 @functools.cache

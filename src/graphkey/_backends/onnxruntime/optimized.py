@@ -9,7 +9,7 @@ from typing import Any
 
 import onnxruntime
 
-from graphkey._backends.onnxruntime.sessions import FATAL_ONLY, interface, open_session
+from graphkey._backends.onnxruntime.sessions import interface, open_session, quiet_options
 from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Details, Recipe
 from graphkey._backends.request import Request
@@ -32,6 +32,7 @@ def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
     if not summary.draws:
         # An `.ort` that is not mapped loads more slowly than no artifact at all.
         forms.insert(len(forms) if version >= _FIRST_VERSION_THAT_MAPS else 0, "onnx")
+    forms = [form for form in forms if request.options.form in ("", form)]
     # Saving an IR 3 model can turn the initializers that were folded away into required inputs.
     upgrades = (False, True) if summary.ir_version < 4 else (False,)
     plain: Details = {}
@@ -56,26 +57,19 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
         "session.save_model_format": form.upper(),
         "session.optimized_model_external_initializers_file_name": _DATA_NAME,
         "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
-        "session.enable_profiling": None,
     }
     if "session.save_external_prepacked_constant_initializers" not in setup.config:
         # This session never runs, so packing weights for its kernels would be wasted.
         config["session.disable_prepacking"] = "1"
     if upgrade or request.shapes:
         config[DATA_FOLDER] = None
-    options = setup.session_options(
-        config,
-        optimized_model_filepath=str(folder / f"model.{form}"),
-        log_severity_level=FATAL_ONLY,
-        enable_profiling=False,
-    )
+    options = quiet_options(setup, config, optimized_model_filepath=str(folder / f"model.{form}"))
     if upgrade:
         model = request._model()
         model.ir_version = 4
         if not plain:
             with model_input(request) as original:
-                quiet = setup.session_options(log_severity_level=FATAL_ONLY, enable_profiling=False)
-                plain |= interface(open_session(original, setup, quiet))
+                plain |= interface(open_session(original, setup, quiet_options(setup)))
     with request._written(model) if upgrade else model_input(request) as given:
         session = open_session(given, setup, options)
     if not upgrade:

@@ -20,6 +20,8 @@ _METHODS = {
     if name not in PROPERTIES and not name.startswith(_GETTERS)
 }
 _NATIVE_INIT = _NATIVE.__init__
+# Taken here, as this module is always imported before `graphkey.install()` replaces it.
+create_natively = onnxruntime.InferenceSession._create_inference_session
 
 _histories: weakref.WeakKeyDictionary[Any, list[Call]] = weakref.WeakKeyDictionary()
 

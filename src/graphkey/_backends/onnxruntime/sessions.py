@@ -6,9 +6,8 @@ from typing import Any
 
 import onnxruntime
 
+from graphkey._backends.onnxruntime.recording import create_natively
 from graphkey._backends.onnxruntime.setup import Setup
-
-create_natively = onnxruntime.InferenceSession._create_inference_session
 
 FATAL_ONLY = 4
 
@@ -34,6 +33,21 @@ def open_session(
         enable_fallback=0,
         read_config_from_model=0,
     )
+
+
+def quiet_options(setup: Setup, config: Mapping[str, str | None] = {}, **properties: Any) -> Any:
+    """For a session that only compiles: its log and its profile are of no use to the caller."""
+    return setup.session_options(
+        {**config, "session.enable_profiling": None},
+        log_severity_level=FATAL_ONLY,
+        enable_profiling=False,
+        **properties,
+    )
+
+
+def run_session(session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
 
 
 def interface(session: Any) -> dict[str, Any]:

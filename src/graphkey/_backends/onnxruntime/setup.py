@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as wrapper
 
+from graphkey._backends.onnxruntime.providers import CPU, RUN_TIME_OPTIONS, effective_options
 from graphkey._backends.onnxruntime.recording import PROPERTIES, Call, SessionOptions, history
 from graphkey._digest import file_digest, hex_digest
 from graphkey._errors import UncacheableError, UsageError, one_line, unknown_name
-from graphkey._key import option_text
+from graphkey._key import environment, option_text
 from graphkey._units import parse_flag
 
-CPU = "CPUExecutionProvider"
 CONFIG = "add_session_config_entry"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -61,6 +61,7 @@ class Setup:
     providers: dict[str, dict[str, str]]
     disabled_optimizers: frozenset[str] = frozenset()
     opaque: Any = None  # the caller's SessionOptions, if its history is unknown
+    form: str = ""  # "ort" or "onnx", for a caller who needs the artifact to be one of them
 
     @classmethod
     def of_session(
@@ -94,6 +95,10 @@ class Setup:
             )
         except (ValueError, AttributeError) as error:
             raise UsageError(f"bad onnxruntime options: {one_line(error)}") from error
+        if form := str(rest.pop("artifact_format", "")):
+            if form not in ("ort", "onnx"):
+                raise unknown_name("artifact_format", form, ("ort", "onnx"))
+            setup = replace(setup, form=form)
         for name, value in rest.items():
             provider, _, option = name.partition(".")
             if name in PROPERTIES:
@@ -111,12 +116,15 @@ class Setup:
     def config(self) -> dict[str, str]:
         return dict(arguments for name, arguments in self.calls if name == CONFIG)
 
-    def keyed(self) -> dict[str, str]:
+    def require_history(self) -> None:
         if self.opaque is not None:
             raise OpaqueOptionsError(
                 "an onnxruntime.SessionOptions hides what was set on it. "
                 "Use graphkey.SessionOptions instead"
             )
+
+    def keyed(self) -> dict[str, str]:
+        self.require_history()
         config = self.config
         asked = [name for name in _NEEDS_COMPILE if config.get(name, "0") not in ("", "0")]
         if asked or self.properties["optimized_model_filepath"]:
@@ -138,11 +146,16 @@ class Setup:
                 keyed[label] = f"{keyed[label]}, {value}" if label in keyed else value
         keyed["providers"] = ", ".join(dict.fromkeys([*self.providers, CPU]))
         for provider, options in self.providers.items():
-            keyed |= {f"{provider}.{name}": option_text(value) for name, value in options.items()}
+            keyed |= {
+                f"{provider}.{name}": option_text(value)
+                for name, value in effective_options(provider, options).items()
+                if name not in RUN_TIME_OPTIONS
+            }
+        if self.form:
+            keyed["artifact_format"] = self.form
         if self.disabled_optimizers:
             keyed["disabled_optimizers"] = option_text(self.disabled_optimizers)
-        variables = (name for name in os.environ if name.startswith("ORT_"))
-        return keyed | {f"${n}": os.environ[n] for n in variables if n not in _RUN_TIME_VARIABLES}
+        return keyed | environment("ORT_", except_for=_RUN_TIME_VARIABLES)
 
     def refers_to_names(self) -> bool:
         config = self.config

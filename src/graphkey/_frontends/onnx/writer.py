@@ -39,12 +39,7 @@ def to_bytes(model: Model, data_name: str | None = None, *, keep_external: bool 
 
     With `keep_external`, tensors that were external go on pointing to where they were.
     """
-    pieces = Encoder(model, data_name, keep_external=keep_external).pieces
-    if _size(pieces) > PROTOBUF_MAX_BYTES:
-        raise ModelError("the model is over 2 GB, so it can only be written to a file.")
-    buffer = io.BytesIO()
-    _write(pieces, buffer)
-    return buffer.getvalue()
+    return Encoder(model, data_name, keep_external=keep_external).to_bytes()
 
 
 def save(model: Model, path: Path, *, external: bool = False, durable: bool = True) -> None:
@@ -111,6 +106,13 @@ class Encoder:
         self.pieces.append(_opsets("Model", model.opsets))
         for function in model.functions.values():
             self.pieces += _field(25, self._function(function))
+
+    def to_bytes(self) -> bytes:
+        if _size(self.pieces) > PROTOBUF_MAX_BYTES:
+            raise ModelError("the model is over 2 GB, so it can only be written to a file.")
+        buffer = io.BytesIO()
+        _write(self.pieces, buffer)
+        return buffer.getvalue()
 
     def _graph(self, layout: Layout, *, top: bool = False) -> Pieces:
         graph = layout.graph

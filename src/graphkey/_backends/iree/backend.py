@@ -1,0 +1,122 @@
+"""IREE: ONNX to a native module for llvm-cpu."""
+
+import functools
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import iree.runtime
+import numpy as np
+from iree.runtime.version import VERSION as RUNTIME_VERSION
+
+from graphkey._backends.hardware import cpu
+from graphkey._backends.protocol import Backend, Details
+from graphkey._backends.request import Request
+from graphkey._errors import UsageError, missing_extra, unknown_name
+from graphkey._key import option_text
+
+MODULE, ENTRY_POINT = "model.vmfb", "main"
+_DEFAULT_FLAGS = {
+    "iree-hal-target-device": "local",
+    "iree-hal-local-target-device-backends": "llvm-cpu",
+    "iree-llvmcpu-target-cpu": "host",
+}
+# IREE has no strings, sequences or optionals to pass between pieces.
+_UNSUPPORTED = re.compile(
+    r"Sequence.*|.*Sequence|Optional.*|String.*|RegexFullMatch|TfIdfVectorizer|ImageDecoder"
+)
+
+
+class Options(NamedTuple):
+    flags: list[str]
+    driver: str
+
+
+class Iree(Backend):
+    """Options are `iree-compile` flags, by name or as `flags`, and the run-time `driver`."""
+
+    def version(self) -> str:
+        # A device with the runtime alone can use what the compiler of its version made.
+        compiler = _compiler_version() or RUNTIME_VERSION
+        return (
+            compiler if compiler == RUNTIME_VERSION else f"{compiler} on runtime {RUNTIME_VERSION}"
+        )
+
+    def parse_options(self, options: Mapping[str, Any]) -> Options:
+        named = dict(options)
+        driver, listed = str(named.pop("driver", "local-task")), named.pop("flags", [])
+        flags = shlex.split(listed) if isinstance(listed, str) else list(map(str, listed))
+        for name, value in sorted(named.items()):
+            flag = name.lstrip("-").replace("_", "-")
+            text = str(value).lower() if isinstance(value, bool) else value
+            flags.append(f"--{flag if flag.startswith('iree-') else 'iree-' + flag}={text}")
+        given = {flag.lstrip("-").partition("=")[0] for flag in flags}
+        defaults = [
+            f"--{name}={value}" for name, value in _DEFAULT_FLAGS.items() if name not in given
+        ]
+        return Options(defaults + flags, driver)
+
+    def keyed_options(self, options: Options) -> Mapping[str, str]:
+        return {"flags": " ".join(map(option_text, options.flags))}
+
+    def target(self, options: Options) -> Mapping[str, str]:
+        # Flags that name a CPU are keyed already, so such an artifact serves a whole fleet.
+        # A response file may hold any flag, "host" among them.
+        follows_host = any(re.search("=(host|native)|^@", flag) for flag in options.flags)
+        return cpu() if follows_host else {"system": cpu()["system"]}
+
+    def supports(self, domain: str, operator: str) -> bool:
+        return domain == "" and not _UNSUPPORTED.fullmatch(operator)
+
+    def build(self, request: Request, folder: Path) -> None:
+        try:
+            from graphkey._backends.iree.compiler import compile_model
+        except ImportError as error:
+            raise missing_extra("compiling with IREE", "iree") from error
+        with request._temporary_folder() as scratch:
+            compile_model(
+                request._model(), ENTRY_POINT, request.options.flags, scratch, folder / MODULE
+            )
+
+    def load(self, request: Request, folder: Path, details: Details) -> Any:
+        config = _config(request.options.driver, os.getpid())
+        module = iree.runtime.VmModule.mmap(config.vm_instance, str(folder / MODULE))
+        return iree.runtime.load_vm_module(module, config)
+
+    def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        names = request.inputs
+        for name in inputs.keys() - set(names):
+            raise unknown_name("input", name, names)
+        for name in set(names) - inputs.keys():
+            raise UsageError(f"the input {name!r} is missing.")
+        results = loaded[ENTRY_POINT](*(inputs[name] for name in names))
+        listed = results if isinstance(results, tuple | list) else [results]
+        # Copies, so that no array is left pointing into a device that is gone.
+        return {n: np.array(r.to_host()) for n, r in zip(request.outputs, listed, strict=True)}
+
+    def how_to_load(self, details: Details) -> str:
+        return (
+            f"Load {MODULE} with the local-task or local-sync driver and call `{ENTRY_POINT}` "
+            "with the inputs in order."
+        )
+
+
+@functools.cache
+def _config(driver: str, process: int) -> Any:
+    """One device for all modules. A forked child lacks its worker threads, and makes its own."""
+    return iree.runtime.Config(device=iree.runtime.get_device(driver, cache=False))
+
+
+@functools.cache
+def _compiler_version() -> str | None:
+    """Read from its file, as importing the compiler takes longer than a hundred hits."""
+    for folder in iree.__path__:
+        path = Path(folder, "compiler", "version.py")
+        if path.exists() and (
+            found := re.search(r'^VERSION = "(.*)"', path.read_text("utf-8"), re.M)
+        ):
+            return found[1]
+    return None

@@ -1,0 +1,69 @@
+"""Prepares an ONNX model for IREE's importer, and runs the compiler."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from iree.compiler import ir, tools
+from iree.compiler.extras import onnx_importer
+
+from graphkey._frontends.onnx.writer import Encoder
+from graphkey._graph.model import Model
+
+# IREE lacks the older versions of many operators.
+_LOWEST_OPSET = 17
+
+
+def compile_model(
+    model: Model, entry_point: str, flags: list[str], scratch: Path, output: Path
+) -> None:
+    proto = _prepared(model)
+    # The entry point is named after the graph, and a twin's graph may have any name.
+    proto.graph.name = entry_point
+    info = onnx_importer.ModelInfo(proto)
+    module = info.create_module(context=ir.Context()).operation
+    onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
+    with open(scratch / "model.mlirbc", "wb") as file:
+        module.write_bytecode(file)
+    tools.compile_file(
+        str(scratch / "model.mlirbc"), output_file=str(output), input_type="onnx", extra_args=flags
+    )
+
+
+def _prepared(model: Model) -> Any:
+    """onnx's passes copy the model several times and stop at 2 GB, so the weights join last."""
+    for graph in model.graphs():
+        for tensor in [value.tensor for value in graph.constants] + [
+            p.default for p in graph.inputs
+        ]:
+            if tensor:
+                tensor.sparse = None
+    for port in model.graph.inputs:
+        if port.default:  # a module has no optional inputs
+            port.value.tensor = port.default
+            model.graph.constants.append(port.value)
+    model.graph.inputs = [port for port in model.graph.inputs if not port.default]
+    model.ir_version = max(model.ir_version, 4)
+
+    encoder = Encoder(model, "elsewhere")
+    proto = onnx.load_from_string(encoder.to_bytes())
+    if proto.functions:
+        proto = onnx.inliner.inline_local_functions(proto)
+    if model.opsets.get("", _LOWEST_OPSET) < _LOWEST_OPSET:
+        with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
+            proto = onnx.version_converter.convert_version(proto, _LOWEST_OPSET)
+    proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+
+    blobs, graphs = dict(encoder.external), [proto.graph]
+    for message in graphs:
+        graphs += [a.g for node in message.node for a in node.attribute if a.HasField("g")]
+        for stored in message.initializer:
+            if stored.external_data:
+                [offset] = (entry.value for entry in stored.external_data if entry.key == "offset")
+                stored.raw_data = blobs[int(offset)].whole()
+                stored.ClearField("external_data")
+                stored.ClearField("data_location")
+    return proto

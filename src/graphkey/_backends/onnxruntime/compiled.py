@@ -1,0 +1,146 @@
+"""Artifacts of providers that compile: an EPContext model, or the provider's own engine folder."""
+
+import functools
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from graphkey._backends.onnxruntime.optimized import model_input
+from graphkey._backends.onnxruntime.providers import accelerators, effective_options
+from graphkey._backends.onnxruntime.sessions import interface, open_session, quiet_options
+from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
+from graphkey._backends.protocol import Details, Recipe
+from graphkey._backends.request import Request
+from graphkey._errors import UncacheableError
+
+_MODEL, _ENGINES = "model.onnx", "engines"
+WATCH_SECONDS = 5.0
+
+
+def recipes(request: Request, name: str) -> list[Recipe]:
+    provider = accelerators(request.options.providers)[name]
+    if request._summary.format != "onnx":
+        return []
+    found: list[Recipe] = []
+    # A context model renumbers the nodes left on the CPU, and so their random draws.
+    if provider.makes_contexts and not request._summary.draws:
+        found.append(_save_context)
+    if provider.folder_option:
+        found.append(functools.partial(_fill_folder, name))
+    return found
+
+
+def load(request: Request, folder: Path, details: Details) -> Any:
+    setup: Setup = request.options
+    options = setup.session_options({DATA_FOLDER: None, "session.load_model_format": None})
+    if details["form"] == "context":
+        return open_session(folder / _MODEL, setup, options)
+    engines = _PrivateEngines(folder / _ENGINES, request._amend)
+    try:
+        providers = _with_folder(setup, details["provider"], engines.folder)
+        session = open_session(folder / _MODEL, setup, options, providers)
+    except BaseException:
+        shutil.rmtree(engines.folder, ignore_errors=True)
+        raise
+    engines.watch_for_the_life_of(session._sess)
+    return session
+
+
+def _save_context(request: Request, folder: Path) -> Details:
+    config = {
+        "ep.context_enable": "1",
+        "ep.context_file_path": str(folder / _MODEL),
+        "ep.context_embed_mode": "0",
+    }
+    with model_input(request) as model:
+        session = open_session(model, request.options, quiet_options(request.options, config))
+    if not (folder / _MODEL).exists():
+        raise UncacheableError("the provider wrote no context model")
+    return {"form": "context", "interface": interface(session)}
+
+
+def _fill_folder(name: str, request: Request, folder: Path) -> Details:
+    """Providers name an engine after the model's file and nodes, so the model is kept with it."""
+    from graphkey._frontends.onnx.writer import save
+
+    source, setup = request._source, request.options
+    if request.shapes or source.companions:
+        save(request._model(), folder / _MODEL, durable=False)
+    else:
+        with open(folder / _MODEL, "wb") as file:
+            source.main.write_to(file)
+    (folder / _ENGINES).mkdir()
+    providers = _with_folder(setup, name, folder / _ENGINES)
+    options = quiet_options(setup, {DATA_FOLDER: None})
+    session = open_session(folder / _MODEL, setup, options, providers)
+    return {"form": "engines", "provider": name, "interface": interface(session)}
+
+
+def _with_folder(setup: Setup, name: str, folder: Path) -> dict[str, dict[str, str]]:
+    provider = accelerators(setup.providers)[name]
+    own = {provider.folder_option: str(folder)}
+    if provider.folder_switch:
+        own[provider.folder_switch] = "True"
+    return setup.providers | {name: effective_options(name, setup.providers[name]) | own}
+
+
+class _PrivateEngines:
+    """TensorRT rewrites an engine when a shape leaves its profile, so each session has a copy.
+
+    What it builds is published when the session ends, and also once the folder has been still
+    for a while, as a server is more often killed than ended.
+    """
+
+    def __init__(
+        self, stored: Path, amend: Callable[[Callable[[Path], None]], None] | None
+    ) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="graphkey-engines-"))
+        if stored.exists():  # a bundle or a remote carries no empty folder
+            shutil.copytree(stored, self.folder, dirs_exist_ok=True)
+        self._amend = amend
+        self._published = self._listing()
+        self._process = os.getpid()
+        self._closed = threading.Event()
+        self._publishing = threading.RLock()
+
+    def watch_for_the_life_of(self, session: object) -> None:
+        weakref.finalize(session, self._close)
+        threading.Thread(target=self._watch, name="graphkey-engines", daemon=True).start()
+
+    def _listing(self) -> set[tuple[str, int, int]]:
+        try:
+            found = [(str(path), path.stat()) for path in self.folder.rglob("*") if path.is_file()]
+        except OSError:
+            return set()
+        return {(name, status.st_size, status.st_mtime_ns) for name, status in found}
+
+    def _watch(self) -> None:
+        earlier = self._published
+        while not self._closed.wait(WATCH_SECONDS):
+            if (now := self._listing()) == earlier:
+                self._publish(now)
+            earlier = now
+
+    def _close(self) -> None:
+        if os.getpid() == self._process:  # a forked child shares the parent's folder
+            self._closed.set()
+            with self._publishing:
+                self._publish(self._listing())
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _publish(self, listing: set[tuple[str, int, int]]) -> None:
+        def replace_engines(artifact: Path) -> None:
+            shutil.rmtree(artifact / _ENGINES, ignore_errors=True)
+            shutil.copytree(self.folder, artifact / _ENGINES)
+            if self._listing() != listing:
+                raise UncacheableError("the provider is still writing")
+
+        with self._publishing:
+            if self._amend and listing and listing != self._published:
+                self._published = listing
+                self._amend(replace_engines)

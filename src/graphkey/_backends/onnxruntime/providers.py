@@ -1,0 +1,112 @@
+"""What graphkey knows of each execution provider. One that is not listed is a bypass."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import onnxruntime
+
+from graphkey._errors import UncacheableError
+
+CPU = "CPUExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+Options = Mapping[str, str]
+
+# No artifact depends on these. A device counts by what it is, not by its number.
+RUN_TIME_OPTIONS = frozenset(
+    """device_id has_user_compute_stream user_compute_stream gpu_mem_limit num_of_threads cache_dir
+    trt_engine_cache_enable trt_engine_cache_path trt_timing_cache_path
+    trt_detailed_build_log""".split()
+)
+# Each writes files of its own, or makes an engine that needs more than its folder.
+_TENSORRT_UNCACHEABLE = """trt_dump_ep_context_model trt_dump_subgraphs trt_onnx_bytestream
+    trt_weight_stripped_engine_enable trt_engine_decryption_enable""".split()
+
+
+class Provider(NamedTuple):
+    target: Callable[[str, Options], Mapping[str, str]]
+    makes_contexts: bool = False
+    folder_option: str = ""
+    folder_switch: str = ""
+
+    @property
+    def compiles(self) -> bool:
+        return self.makes_contexts or bool(self.folder_option)
+
+
+def _cuda(name: str, options: Options) -> Mapping[str, str]:
+    from graphkey._backends.nvidia import gpu
+
+    return gpu(int(options.get("device_id", 0)))
+
+
+def _tensorrt(name: str, options: Options) -> Mapping[str, str]:
+    from graphkey._backends.nvidia import tensorrt_versions
+
+    for option in _TENSORRT_UNCACHEABLE:
+        if options.get(option, "0").lower() not in ("", "0", "false"):
+            raise UncacheableError(f"the option {option} asks for a real compile")
+    return {**_cuda(name, options), "tensorrt": tensorrt_versions()}
+
+
+def _listed_devices(name: str, options: Options) -> Mapping[str, str]:
+    devices = [
+        f"{each.device.vendor_id:x}:{each.device.device_id:x} {sorted(each.ep_metadata.items())}"
+        for each in onnxruntime.get_ep_devices()
+        if each.ep_name == name
+    ]
+    return {f"{name} devices": "; ".join(sorted(devices))}
+
+
+def _openvino(name: str, options: Options) -> Mapping[str, str]:
+    from importlib import metadata
+
+    # The Linux wheels bring their own OpenVINO, and the others use the installed package.
+    folder = os.path.join(os.path.dirname(onnxruntime.__file__), "capi")
+    bundled = sorted(file for file in os.listdir(folder) if file.startswith("libopenvino.so."))
+    installed = (package.version for package in metadata.distributions(name="openvino"))
+    return {
+        **_listed_devices(name, options),
+        "openvino": " ".join(bundled or installed),
+        "openvino device": options.get("device_id", ""),
+    }
+
+
+_KNOWN = {
+    "CUDAExecutionProvider": Provider(_cuda),
+    # TensorRT's context models hold one engine, which no new shape can rebuild.
+    TENSORRT: Provider(_tensorrt, False, "trt_engine_cache_path", "trt_engine_cache_enable"),
+    "NvTensorRTRTXExecutionProvider": Provider(_cuda, makes_contexts=True),
+    "OpenVINOExecutionProvider": Provider(_openvino, True, "cache_dir"),
+    "QNNExecutionProvider": Provider(_listed_devices, makes_contexts=True),
+}
+
+
+def accelerators(requested: Mapping[str, Options]) -> dict[str, Provider]:
+    """The providers that will take part of the graph from the CPU."""
+    names = [name for name in requested if name not in (CPU, "AzureExecutionProvider")]
+    if names:
+        names = [name for name in names if name in onnxruntime.get_available_providers()]
+    for name in names:
+        if name not in _KNOWN:
+            raise UncacheableError(f"graphkey cannot describe the device of {name}")
+    if sum(_KNOWN[name].compiles for name in names) > 1:
+        raise UncacheableError("more than one of the providers compiles")
+    return {name: _KNOWN[name] for name in names}
+
+
+def effective_options(name: str, options: Options) -> dict[str, str]:
+    """TensorRT looks for its calibration table in the engine folder, which graphkey replaces."""
+    effective = dict(options)
+    if name == TENSORRT and (table := options.get("trt_int8_calibration_table_name")):
+        cached = options.get("trt_engine_cache_enable", "").lower() in ("1", "true")
+        folder = options.get("trt_engine_cache_path", "") if cached else ""
+        effective["trt_int8_calibration_table_name"] = os.path.abspath(os.path.join(folder, table))
+    return effective
+
+
+def profiled_values(requested: Mapping[str, Options]) -> set[str]:
+    """The names in TensorRT's shape profiles, which may be those of inner values."""
+    options = requested.get(TENSORRT, {})
+    profiles = (text for name, text in options.items() if name.startswith("trt_profile_") and text)
+    return {item.rpartition(":")[0] for text in profiles for item in text.split(",")}

@@ -1,0 +1,110 @@
+"""OpenVINO: a compiled model, exported and imported."""
+
+import functools
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+
+from graphkey._backends.hardware import cpu
+from graphkey._backends.protocol import Backend, Details
+from graphkey._backends.request import Request
+from graphkey._errors import UncacheableError
+from graphkey._key import environment, option_text
+
+_BLOB = "model.blob"
+_RUN_TIME = frozenset({"INFERENCE_NUM_THREADS", "LOG_LEVEL", "ENABLE_CPU_PINNING"})
+_UNSUPPORTED = frozenset(
+    """Bernoulli Det Optional OptionalGetElement OptionalHasElement RegexFullMatch SequenceMap
+    StringConcat StringNormalizer StringSplit TfIdfVectorizer""".split()
+)
+
+# An imported model reads its weights from the mapping but does not keep it alive, and an infer
+# request can outlive every Python object that could. So each file stays mapped, once, for good.
+_mapped: dict[tuple[int, int], Any] = {}
+
+
+class OpenVino(Backend):
+    """The option `device` names the device. Every other option is one of its properties."""
+
+    def version(self) -> str:
+        return str(openvino.get_version())
+
+    def parse_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"device": "CPU"} | {str(name): value for name, value in options.items()}
+
+    def keyed_options(self, options: dict[str, Any]) -> Mapping[str, str]:
+        if options.get("CACHE_DIR"):
+            raise UncacheableError("the option CACHE_DIR asks for OpenVINO's own cache")
+        keyed = {
+            name: _property_text(value) for name, value in options.items() if name not in _RUN_TIME
+        }
+        return keyed | environment("OV_", "ONEDNN_", "DNNL_")
+
+    def needs_names(self, request: Request) -> bool:
+        return "PERF_COUNT" in request.options
+
+    def target(self, options: dict[str, Any]) -> Mapping[str, str]:
+        device = options["device"]
+        if device == "CPU":
+            return cpu()
+        if device.partition(":")[0] in ("AUTO", "MULTI", "HETERO", "BATCH"):
+            raise UncacheableError(f"{device} chooses its hardware at run time")
+        try:
+            offered = _core().get_property(device, "SUPPORTED_PROPERTIES")
+            marks = ("FULL_DEVICE_NAME", "ARCHITECTURE", "_VERSION", "GPU_DEVICE_ID")
+            wanted = [name for name in offered if name.endswith(marks)]
+            return {name.lower(): str(_core().get_property(device, name)) for name in wanted}
+        except RuntimeError as error:
+            raise UncacheableError(f"OpenVINO does not describe the device {device}") from error
+
+    def supports(self, domain: str, operator: str) -> bool:
+        return domain == "" and operator not in _UNSUPPORTED
+
+    def build(self, request: Request, folder: Path) -> None:
+        exported = io.BytesIO()
+        self.load_plain(request).export_model(exported)
+        (folder / _BLOB).write_bytes(exported.getbuffer())
+
+    def load(self, request: Request, folder: Path, details: Details) -> Any:
+        with open(folder / _BLOB, "rb") as file:
+            status = os.fstat(file.fileno())
+            identity = (status.st_dev, status.st_ino)
+            if identity not in _mapped:
+                # Copy-on-write, as a tensor must be writable to be shared and not copied.
+                _mapped[identity] = openvino.Tensor(
+                    np.memmap(file, np.uint8, "c"), shared_memory=True
+                )
+        return _core().import_model(_mapped[identity], *_device_and_properties(request))
+
+    def load_plain(self, request: Request) -> Any:
+        with request.model_file() as path:
+            return _core().compile_model(str(path), *_device_and_properties(request))
+
+    def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        # A request for each call, as the compiled model's own is not safe for threads.
+        results = loaded.create_infer_request().infer(dict(inputs))
+        return {name: results[name] for name in request.outputs}
+
+    def how_to_load(self, details: Details) -> str:
+        return f"Pass {_BLOB} to Core.import_model, with the same device and properties."
+
+
+@functools.cache
+def _core() -> Any:
+    return openvino.Core()
+
+
+def _device_and_properties(request: Request) -> tuple[str, dict[str, Any]]:
+    properties = dict(request.options)
+    return properties.pop("device"), properties
+
+
+def _property_text(value: Any) -> str:
+    """OpenVINO's enums and element types print as what they are."""
+    is_own = type(value).__module__.startswith("openvino") and " at 0x" not in str(value)
+    return str(value) if is_own else option_text(value)

@@ -1,0 +1,1 @@
+"""Puts the sessions of an unchanged program through the cache."""

@@ -1,0 +1,91 @@
+"""What is particular to OpenVINO and to IREE."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from tests.support.models import (
+    factor_of,
+    parse,
+    real_inputs,
+    real_model,
+    save_scaler,
+    scaler,
+    sparse,
+)
+from tests.support.processes import python
+
+
+def test_an_openvino_request_outlives_its_compiled_model(tmp_path):
+    pytest.importorskip("openvino")
+    code = """
+        import gc, sys, numpy, graphkey
+        request = graphkey.Cache().compile(sys.argv[1], "openvino").load().create_infer_request()
+        graphkey.Cache().clear()
+        gc.collect()
+        print(request.infer({"x": numpy.ones((1, 512), "f")})["y"].max())"""
+    assert python(code, save_scaler(tmp_path)).stdout == "2.0\n"
+
+
+def test_openvino_threads_are_not_keyed_and_still_apply(cache):
+    pytest.importorskip("openvino")
+    cache.compile(scaler(), "openvino")
+    result = cache.compile(scaler(), "openvino", options={"INFERENCE_NUM_THREADS": "1"})
+    assert (result.outcome, result.load().get_property("INFERENCE_NUM_THREADS")) == ("hit", 1)
+    automatic = cache.compile(scaler(), "openvino", options={"device": "AUTO"})
+    assert (automatic.outcome, factor_of(automatic)) == ("bypass", 2)
+
+
+def test_an_iree_hit_never_imports_the_compiler(cache, tmp_path):
+    pytest.importorskip("iree.compiler")
+    cache.compile(scaler(), "iree")
+    code = """
+        import sys, numpy, graphkey
+        result = graphkey.Cache().compile(sys.argv[1], "iree")
+        y = result.run({"x": numpy.ones((1, 512), "f")})["y"]
+        print(result.outcome, y.max(), *{"iree.compiler", "onnx"} & set(sys.modules))"""
+    assert python(code, save_scaler(tmp_path)).stdout == "hit 2.0\n"
+
+
+def test_iree_keys_on_the_cpu_that_host_resolves_to(cache, monkeypatch):
+    pytest.importorskip("iree.compiler")
+    keys = {"host": set(), "generic": set()}
+    for name in ("one", "another"):
+        monkeypatch.setattr(
+            "graphkey._backends.iree.backend.cpu", lambda n=name: {"system": "s", "cpu": n}
+        )
+        for target, found in keys.items():
+            found.add(cache.explain(scaler(), "iree", options={"llvmcpu-target-cpu": target}).key)
+    assert [len(found) for found in keys.values()] == [2, 1]
+
+
+def test_iree_takes_old_opsets_defaults_and_sparse_weights(cache):
+    pytest.importorskip("iree.compiler")
+    model = parse(
+        "g (float[2] x, float[2] d = {1, 2}) => (float[2] y, float[1] z) { y = Sum(x, d, s) z = ReduceSum<axes=[0]>(y) }",
+        opset=11,
+    )
+    model.graph.sparse_initializer.append(sparse("s", np.float32([0, 5])))
+    outputs = cache.compile(model, "iree").run({"x": np.float32([1, 1])})
+    assert {name: array.tolist() for name, array in outputs.items()} == {"y": [2, 8], "z": [10]}
+
+
+def test_a_model_that_iree_cannot_compile_gets_its_error(cache):
+    tools = pytest.importorskip("iree.compiler.tools")
+    with pytest.raises(tools.CompilerToolError, match="unknown-flag"):
+        cache.compile(scaler(), "iree", options={"unknown-flag": 1})
+
+
+@pytest.mark.real_models
+@pytest.mark.parametrize(
+    ("backend", "module"), [("openvino", "openvino"), ("iree", "iree.compiler")]
+)
+def test_minilm_gives_onnxruntimes_outputs(backend, module, cache):
+    pytest.importorskip(module)
+    path, feeds = real_model("minilm"), real_inputs("minilm")
+    [expected] = onnxruntime.InferenceSession(path).run(None, feeds)
+    options = {"INFERENCE_PRECISION_HINT": "f32"} if backend == "openvino" else {}
+    for outcome in ("miss", "hit"):
+        result = cache.compile(path, backend, dict.fromkeys(feeds, (1, 32)), options)
+        assert result.outcome == outcome
+        np.testing.assert_allclose(result.run(feeds)["last_hidden_state"], expected, atol=1e-3)

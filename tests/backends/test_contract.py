@@ -1,0 +1,158 @@
+"""What every backend promises, including the example of one from another package."""
+
+import json
+import shutil
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+
+import graphkey
+from graphkey._backends.registry import find_backend
+from tests.support.disguises import annotate, disguised, rename
+from tests.support.models import ONE, factor_of, save, save_scaler, scaler
+from tests.support.processes import ROOT, cli, cli_json, error_line, python
+
+EXAMPLE = ROOT / "examples" / "reference_backend"
+OPTIONS = {
+    "onnxruntime": {"graph_optimization_level": "basic"},
+    "openvino": {"PERFORMANCE_HINT": "THROUGHPUT"},
+    "iree": {"opt-level": "O2"},
+    "reference": {"anything": "1"},
+}
+MODULES = {
+    "onnxruntime": "onnxruntime",
+    "openvino": "openvino",
+    "iree": "iree.runtime",
+    "reference": "onnx",
+}
+
+
+@pytest.fixture
+def example_installed(tmp_path_factory, monkeypatch):
+    """Lays the example out as pip would, with the entry points that its pyproject.toml declares."""
+    site = tmp_path_factory.mktemp("site")
+    shutil.copy(EXAMPLE / "reference_backend.py", site)
+    project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
+    info = site / "reference_backend-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(
+        f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: 1.0\n"
+    )
+    [(group, points)] = project["entry-points"].items()
+    (info / "entry_points.txt").write_text(
+        f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in points.items())
+    )
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+
+
+@pytest.fixture(params=OPTIONS)
+def backend(request, example_installed):
+    pytest.importorskip(MODULES[request.param])
+    return request.param
+
+
+@pytest.fixture
+def compiled(cache, backend):
+    def compile_and_run(source, **arguments):
+        result = cache.compile(source, backend, **arguments)
+        return result.outcome, factor_of(result)
+
+    return compile_and_run
+
+
+def test_miss_then_hit_for_a_twin_with_the_source_deleted(compiled, tmp_path):
+    assert compiled(save_scaler(tmp_path / "gone", external=True)) == ("miss", 2)
+    shutil.rmtree(tmp_path / "gone")
+    assert compiled(disguised(scaler(), rename, annotate)) == ("hit", 2)
+
+
+def test_a_copy_hits_and_changed_external_weights_miss(compiled, tmp_path):
+    """OpenVINO's own cache_dir gets both of these wrong."""
+    compiled(save_scaler(tmp_path / "a", 2, external=True))
+    assert compiled(shutil.copytree(tmp_path / "a", tmp_path / "b") / "model.onnx") == ("hit", 2)
+    (tmp_path / "a" / "weights.bin").write_bytes((3 * ONE).tobytes())
+    assert compiled(tmp_path / "a" / "model.onnx") == ("miss", 3)
+
+
+def test_shapes_are_keyed(cache, backend):
+    for rows, expected in ((1, "miss"), (3, "miss"), (1, "hit")):
+        result = cache.compile(scaler(), backend, shapes={"x": [rows, 512]})
+        outputs = result.run({"x": np.ones((rows, 512), "f")})
+        assert (result.outcome, list(outputs), outputs["y"].shape) == (expected, ["y"], (rows, 512))
+
+
+def test_options_and_version_are_keyed(compiled, backend, monkeypatch):
+    compiled(scaler())
+    assert [compiled(scaler(), options=OPTIONS[backend]) for _ in "12"] == [("miss", 2), ("hit", 2)]
+    monkeypatch.setattr(type(find_backend(backend)), "version", lambda self: "next")
+    assert compiled(scaler()) == ("miss", 2)
+
+
+def test_damage_heals(cache, backend, compiled, tmp_path):
+    largest = max(
+        cache.compile(scaler(), backend).path.iterdir(), key=lambda path: path.stat().st_size
+    )
+    (tmp_path / "bad").write_bytes(largest.read_bytes()[:-1] + b"?")
+    (tmp_path / "bad").replace(largest)
+    assert [compiled(scaler()) for _ in "12"] == [("miss", 2), ("hit", 2)]
+
+
+def test_a_bypass_still_runs(backend):
+    result = graphkey.Cache(disable=True).compile(scaler(), backend)
+    assert (result.outcome, factor_of(result)) == ("bypass", 2)
+
+
+def test_the_artifact_is_handed_over_with_a_note(cache, backend, tmp_path):
+    cache.compile(scaler(), backend).save(tmp_path / "out")
+    note = json.loads((tmp_path / "out" / "graphkey.json").read_text())
+    assert (note["needs"]["backend"], note["inputs"], note["outputs"]) == (backend, ["x"], ["y"])
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {*note["files"], "graphkey.json"}
+
+
+def test_a_handed_over_artifact_has_the_callers_metadata(tmp_path):
+    import onnxruntime
+
+    cli("compile", save(disguised(scaler(), annotate), tmp_path / "twin.onnx"))
+    path = save_scaler(tmp_path)
+    assert cli_json("compile", path, "-o", tmp_path / "out")["outcome"] == "hit"
+    session = onnxruntime.InferenceSession(next((tmp_path / "out").glob("model.*")))
+    assert (session.get_modelmeta().custom_metadata_map, factor_of(session)) == ({}, 2)
+    assert "not an empty folder" in error_line(cli("compile", path, "-o", tmp_path))
+    cli(
+        "compile",
+        path,
+        "--option",
+        "artifact_format=onnx",
+        "-o",
+        tmp_path / "onnx",
+        env={"GRAPHKEY_DISABLE": "1"},
+    )
+    assert factor_of(onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx")) == 2
+
+
+def test_backends_are_listed_with_versions_and_targets(example_installed):
+    listed = {row["name"]: row for row in cli_json("backends")["backends"]}
+    assert listed.keys() >= OPTIONS.keys()
+    assert listed["onnxruntime"]["version"] == sys.modules["onnxruntime"].__version__
+    assert listed["onnxruntime"]["target"]["cpu features"]
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "iree"])
+def test_a_missing_backend_says_what_to_install(name):
+    code = f"""
+        import sys, graphkey
+        sys.modules["{name}"] = None
+        try:
+            graphkey.Cache().compile(b"", "{name}")
+        except graphkey.GraphkeyError as error:
+            print(error)"""
+    assert f"graphkey[{name}]" in python(code).stdout
+
+
+def test_the_docs_show_the_example_as_it_is():
+    assert (EXAMPLE / "reference_backend.py").read_text() in (
+        ROOT / "docs" / "writing-a-backend.md"
+    ).read_text()

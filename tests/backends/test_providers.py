@@ -1,0 +1,131 @@
+"""Providers that compile. Most of this needs onnxruntime-openvino, in an environment of its own."""
+
+import gc
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import onnxruntime
+import pytest
+
+import graphkey
+from graphkey._backends.onnxruntime import compiled
+from tests.support.disguises import disguised, rename
+from tests.support.models import factor_of, save_scaler, scaler
+from tests.support.processes import python
+
+OPENVINO = [("OpenVINOExecutionProvider", {"device_type": "CPU"})]
+needs_provider = pytest.mark.skipif(
+    OPENVINO[0][0] not in onnxruntime.get_available_providers(), reason="needs onnxruntime-openvino"
+)
+
+
+@pytest.fixture
+def folders_only(monkeypatch):
+    """Whether context models reload depends on the CPU; these tests are of the other form."""
+    monkeypatch.setattr(compiled, "_save_context", lambda *_: 1 / 0)
+
+
+def start(source):
+    return graphkey.InferenceSession(source, providers=OPENVINO)
+
+
+def private_folders():
+    return list(Path(tempfile.gettempdir()).glob("graphkey-engines-*"))
+
+
+def listing(folder):
+    return {path.name: (path.stat().st_size, path.stat().st_mtime_ns) for path in folder.iterdir()}
+
+
+@needs_provider
+def test_whichever_form_really_reloads_is_used(tmp_path):
+    sources = (save_scaler(tmp_path, external=True), disguised(scaler(), rename), scaler(3))
+    sessions = list(map(start, sources))
+    assert [(s.cache_result.outcome, factor_of(s)) for s in sessions] == [
+        ("miss", 2),
+        ("hit", 2),
+        ("miss", 3),
+    ]
+    assert sessions[1].get_providers()[0] == "OpenVINOExecutionProvider"
+    sessions[1].set_providers(["CPUExecutionProvider"])
+    assert (sessions[1].get_providers(), factor_of(sessions[1])) == (["CPUExecutionProvider"], 2)
+
+
+@needs_provider
+def test_a_twin_from_bytes_reuses_the_engine_in_a_private_copy(tmp_path, folders_only):
+    stored = start(save_scaler(tmp_path)).cache_result.path / "engines"
+    session = start(disguised(scaler(), rename).SerializeToString())
+    assert factor_of(session) == 2
+    [private] = private_folders()
+    assert listing(private) == listing(stored) != {}
+    del session
+    assert private_folders() == []
+
+
+@needs_provider
+@pytest.mark.parametrize("session_ends", [True, False])
+def test_what_a_session_builds_later_is_published(session_ends, folders_only, monkeypatch, cache):
+    monkeypatch.setattr(compiled, "WATCH_SECONDS", 600 if session_ends else 0.05)
+    session = start(scaler())
+    published = session.cache_result.path / "engines" / "rebuilt.engine"
+    (private_folders()[0] / "rebuilt.engine").write_bytes(b"as TensorRT would for a new shape")
+    if session_ends:
+        del session
+        gc.collect()
+    deadline = time.monotonic() + 30
+    while not published.exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert published.exists()
+    assert [entry.problem for entry in cache.verify()] == [None]
+    assert start(scaler()).cache_result.outcome == "hit"
+
+
+def test_a_provider_of_unknown_hardware_is_a_bypass(monkeypatch, cache):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["NewExecutionProvider"])
+    outcome, reason, _ = cache.explain(scaler(), options={"providers": "NewExecutionProvider"})
+    assert (outcome, reason) == (
+        "bypass",
+        "graphkey cannot describe the device of NewExecutionProvider",
+    )
+
+
+STAND_INS = """
+#include <stdlib.h>
+#include <string.h>
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return index > 1; }
+int cuDeviceGetAttribute(int *out, int which, int device) { *out = which == 75 ? 8 + device : 6; return 0; }
+int cuDeviceGetName(char *out, int size, int device) { strcpy(out, "Stand-in"); return 0; }
+int cuDriverGetVersion(int *out) { *out = 12080; return 0; }
+int cudaRuntimeGetVersion(int *out) { *out = 12040; return 0; }
+int getInferLibVersion(void) { return 100900; }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_tensorrt_key_with_stand_ins_for_nvidias_libraries(tmp_path):
+    for name in ("libcuda.so.1", "libcudart.so.12", "libnvinfer.so.10"):
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name]
+        subprocess.run(command, input=STAND_INS, text=True, check=True)
+    code = """
+        import sys, onnxruntime, graphkey
+        name = "TensorrtExecutionProvider"
+        onnxruntime.get_available_providers = lambda: [name]
+        def explain(**options):
+            return graphkey.Cache().explain(sys.argv[1], options={"providers": [(name, options)]})
+        base = explain().key
+        parts = ("tensorrt", "cuda runtime", "cuda driver", "compute capability")
+        assert [base.components[f"target {part}"].split()[0] for part in parts] == ["100900", "12040", "12080", "8.6"]
+        assert explain(trt_engine_cache_path="mine", trt_engine_cache_enable=True).key == base
+        others = [{"device_id": 1}, {"trt_fp16_enable": True}, {"trt_profile_max_shapes": "x:8x512"}]
+        assert len({base, *(explain(**options).key for options in others)}) == 4
+        assert "bytes" in explain(trt_profile_max_shapes="t:8x512").key.components
+        assert explain(device_id=2).outcome == explain(trt_dump_ep_context_model=True).outcome == "bypass"
+        print("checked")"""
+    assert (
+        python(code, save_scaler(tmp_path), env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout
+        == "checked\n"
+    )
