@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from graphkey._errors import GraphkeyError, UncacheableError
     from graphkey._hook.finder import install
     from graphkey._identity.fingerprint import Fingerprint
+    from graphkey._ids import IdGenerator
     from graphkey._memo import fingerprint
+    from graphkey._partition.partitions import partition
     from graphkey._result import Result
     from graphkey._rewrite.dedup import dedup
     from graphkey._rewrite.ir_pass import DedupPass
@@ -28,6 +30,7 @@ __all__ = [
     "DedupPass",
     "Fingerprint",
     "GraphkeyError",
+    "IdGenerator",
     "InferenceSession",
     "Request",
     "Result",
@@ -40,6 +43,7 @@ __all__ = [
     "dot",
     "fingerprint",
     "install",
+    "partition",
 ]
 
 # Each name is imported on first use, so that a hit pays only for what it needs.
@@ -49,6 +53,7 @@ _HOMES = {
     "DedupPass": "_rewrite.ir_pass",
     "Fingerprint": "_identity.fingerprint",
     "GraphkeyError": "_errors",
+    "IdGenerator": "_ids",
     "InferenceSession": "_session",
     "Request": "_backends.request",
     "Result": "_result",
@@ -60,6 +65,7 @@ _HOMES = {
     "dot": "_dot",
     "fingerprint": "_memo",
     "install": "_hook.finder",
+    "partition": "_partition.partitions",
 }
 
 if not TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphkey._backends.registry import find_backend
 from graphkey._backends.request import ShapesLike
 from graphkey._compile import Call, Compilation
-from graphkey._errors import StoreError, UsageError
+from graphkey._errors import StoreError, UsageError, unknown_name
 from graphkey._frontends.source import ModelLike, Source
 from graphkey._key import Key
 from graphkey._result import Outcome, Result
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from graphkey._store.housekeeping import EntryInfo, Removal, Stats
 
 Options = Mapping[str, Any] | None
+_WEIGHT_MODES = ("embedded", "separate")
 
 
 class Explanation(NamedTuple):
@@ -52,9 +53,23 @@ class Cache:
         backend: str = "onnxruntime",
         shapes: ShapesLike | None = None,
         options: Options = None,
+        *,
+        incremental: bool = False,
+        weights: str = "embedded",
     ) -> Result:
-        """Find the compiled model in the cache, or compile it and keep it there."""
-        return self._compilation(source, backend, shapes, options).result()
+        """Find the compiled model in the cache, or compile it and keep it there.
+
+        `incremental` caches it in pieces. With `weights="separate"` the code takes its weights as
+        parameters, and so serves every model of that architecture.
+        """
+        if weights not in _WEIGHT_MODES:
+            raise unknown_name("weights mode", weights, _WEIGHT_MODES)
+        compilation = self._compilation(source, backend, shapes, options)
+        if not incremental and weights == "embedded":
+            return compilation.result()
+        from graphkey._incremental import compile_in_pieces
+
+        return compile_in_pieces(compilation, cut=incremental, separate=weights == "separate")
 
     def explain(
         self,

@@ -177,7 +177,10 @@ class Compilation:
         try:
             return self.cached(load=load)
         except Bypass as bypass:
-            return self.call.bypassed(bypass, self._uncached(bypass), self._run, self._save)
+            return self.uncached(bypass)
+
+    def uncached(self, bypass: Bypass) -> Result:
+        return self.call.bypassed(bypass, self._load_uncached(bypass), self._run, self._save)
 
     def _run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return self.backend.run(self.request, loaded, inputs)
@@ -215,7 +218,7 @@ class Compilation:
             call, source, self.backend_name, self.backend, request.shapes, request.options
         )
 
-    def _uncached(self, bypass: Bypass) -> Any:
+    def _load_uncached(self, bypass: Bypass) -> Any:
         if bypass.loaded is not NOT_LOADED:
             return bypass.loaded
         request = self._afresh().request if bypass.kind == "source changed" else self.request

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping
 
@@ -12,24 +13,37 @@ from graphkey._frontends.source import ModelLike, Source
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import ABSENT, Node, Port, Value, collector_paused
 from graphkey._identity.digests import Identity
+from graphkey._partition.partitions import Supports, split
 
 _HEADER = """digraph model {
   graph [fontname="Helvetica", fontsize=11, labeljust=l, compound=true];
   node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", fillcolor="#f4f4f4"];
   edge [fontname="Helvetica", fontsize=9, color="#555555", fontcolor="#555555"];"""
+_PIECE_COLOURS = ("#b8e0c2", "#fbd9a0", "#c9c2f0", "#f6bfd0", "#a9dde8", "#e5e79c")
 _PORT_STYLE = 'shape=ellipse, fillcolor="#dcebfa"'
 
 # Where a value is drawn: a node's id, and which of its outputs it is if it has several.
 Scope = ChainMap[int, tuple[str, int | None]]
 
 
-def dot(source: ModelLike, *, names: bool = False) -> str:
-    """Graphviz text for a model. `names` adds the internal names, which twins need not share."""
+def dot(source: ModelLike, *, names: bool = False, supports: Supports | None = None) -> str:
+    """Graphviz text for a model. `names` adds the internal names, which twins need not share.
+
+    With `supports`, as for `partition`, each supported piece has a colour and the rest is grey.
+    """
     with collector_paused():
-        return draw(identify(Source(source)), names=names)
+        identity = identify(Source(source))
+        pieces = [] if supports is None else split(identity, supports)
+        shades = itertools.cycle(_PIECE_COLOURS)
+        colours: dict[Node, str] = {}
+        for piece in pieces:
+            colours |= dict.fromkeys(
+                piece._piece.nodes, next(shades) if piece.supported else "#c8c8c8"
+            )
+        return _draw(identity, names, colours)
 
 
-def draw(identity: Identity, *, names: bool, colours: Mapping[Node, str] = {}) -> str:
+def _draw(identity: Identity, names: bool, colours: Mapping[Node, str]) -> str:
     drawing = _Drawing(identity, names, colours)
     drawing.graph(identity.layout, ChainMap(), named=True)
     for (domain, name, overload), layout in identity.function_layouts.items():
@@ -44,6 +58,7 @@ class _Drawing:
         # Edges stay outside the clusters, as Graphviz draws a node where it is first mentioned.
         self.edges: list[str] = []
         self._identity = identity
+        _ = identity.fingerprint  # which numbers the dead nodes
         self._numbers = identity.numbering.numbers
         self._types = value_types(identity)
         self._names = names

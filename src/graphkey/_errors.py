@@ -40,7 +40,8 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     import difflib
 
     choices = sorted(known)
-    if close := difflib.get_close_matches(name, choices, n=1):
+    other_case = [choice for choice in choices if choice.lower() == name.lower()]
+    if close := other_case or difflib.get_close_matches(name, choices, n=1):
         return UsageError(f"unknown {what} {name!r}. Did you mean {close[0]!r}?")
     listed = ", ".join(map(repr, choices[:12])) or "none"
     return UsageError(f"unknown {what} {name!r}. Known: {listed}.")

@@ -17,7 +17,8 @@ Saver = Callable[[str | os.PathLike[str]], None]
 class Result:
     """`path` is the artifact's folder. It and `key` can be None on a bypass.
 
-    `tier` says where a hit came from, and `seconds` how long the call took.
+    `tier` says where a hit came from, and `seconds` how long the call took. A model that was
+    compiled in pieces has no one `path`, and counts its pieces.
     """
 
     outcome: Outcome
@@ -30,6 +31,8 @@ class Result:
     _load: Callable[[], Any] = field(repr=False, compare=False)
     _run: Callable[[Any, Mapping[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
     _save: Saver | None = field(default=None, repr=False, compare=False)
+    pieces_reused: int | None = None
+    pieces_built: int | None = None
 
     def load(self) -> Any:
         """The backend's own object. Every call returns the same one."""

@@ -113,7 +113,11 @@ class Shelf:
             staging.start_syncing()
             record = replace(entry.record, files=staging.files(), created=time.time())
             self._check_size(record.size)
-            if entry.in_place() and self.store.remove(key, None):
+            if (
+                record.files != entry.record.files
+                and entry.in_place()
+                and self.store.remove(key, None)
+            ):
                 staging.publish(record)
                 self._tidy(key)
 

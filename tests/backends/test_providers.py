@@ -24,8 +24,20 @@ needs_provider = pytest.mark.skipif(
 
 @pytest.fixture
 def folders_only(monkeypatch):
-    """Whether context models reload depends on the CPU; these tests are of the other form."""
+    """Leaves out context models, which come first where they reload."""
     monkeypatch.setattr(compiled, "_save_context", lambda *_: 1 / 0)
+
+
+@pytest.fixture
+def provider_reloads(tmp_path_factory):
+    """The Linux wheels lack OpenVINO's IR front end, and without it can load nothing they saved."""
+    folder, seen = tmp_path_factory.mktemp("own"), []
+    for _ in range(2):
+        providers = [(OPENVINO[0][0], OPENVINO[0][1] | {"cache_dir": str(folder)})]
+        onnxruntime.InferenceSession(scaler().SerializeToString(), providers=providers)
+        seen.append(listing(folder))
+        time.sleep(0.02)
+    return seen[0] == seen[1]
 
 
 def start(source):
@@ -41,7 +53,7 @@ def listing(folder):
 
 
 @needs_provider
-def test_whichever_form_really_reloads_is_used(tmp_path):
+def test_whichever_form_really_reloads_is_used(tmp_path, provider_reloads):
     sources = (save_scaler(tmp_path, external=True), disguised(scaler(), rename), scaler(3))
     sessions = list(map(start, sources))
     assert [(s.cache_result.outcome, factor_of(s)) for s in sessions] == [
@@ -50,18 +62,24 @@ def test_whichever_form_really_reloads_is_used(tmp_path):
         ("miss", 3),
     ]
     assert sessions[1].get_providers()[0] == "OpenVINOExecutionProvider"
+    assert (sessions[1].cache_result.path / "engines").exists() != provider_reloads
     sessions[1].set_providers(["CPUExecutionProvider"])
     assert (sessions[1].get_providers(), factor_of(sessions[1])) == (["CPUExecutionProvider"], 2)
 
 
 @needs_provider
-def test_a_twin_from_bytes_reuses_the_engine_in_a_private_copy(tmp_path, folders_only):
+def test_a_twin_from_bytes_reuses_the_engine_in_a_private_copy(
+    tmp_path, folders_only, provider_reloads
+):
     stored = start(save_scaler(tmp_path)).cache_result.path / "engines"
     session = start(disguised(scaler(), rename).SerializeToString())
     assert factor_of(session) == 2
     [private] = private_folders()
-    assert listing(private) == listing(stored) != {}
+    before = listing(stored)
+    assert listing(private).keys() == before.keys() != set()
+    assert (listing(private) == before) == provider_reloads
     del session
+    assert listing(stored) == before
     assert private_folders() == []
 
 

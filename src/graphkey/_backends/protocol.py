@@ -59,6 +59,10 @@ class Backend(ABC):
         """Whether to offer the compiler an operator when a model is split into pieces."""
         return domain == ""
 
+    def keep(self, request: Request, array: Any) -> Any:
+        """An input that every run will get, in the form that is cheapest to pass to `run`."""
+        return array
+
     def how_to_load(self, details: Details) -> str:
         """A note for whoever deploys the artifact without graphkey."""
         return ""

@@ -21,6 +21,7 @@ _COMMANDS = {
     "dedup": "tools:dedup",
     "dot": "tools:dot",
     "convert": "tools:convert",
+    "partition": "partition:partition",
     "cache": "cache:cache",
 }
 

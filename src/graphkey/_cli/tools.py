@@ -1,6 +1,7 @@
 """`diff`, `dedup`, `dot` and `convert`."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -8,6 +9,7 @@ import graphkey
 from graphkey._atomic import output_file
 from graphkey._cli.flags import model_path, shape_flag
 from graphkey._cli.output import counted, json_flag, say, say_json, working
+from graphkey._cli.partition import support_flags, supports_from
 from graphkey._errors import UsageError
 from graphkey._identity.fingerprint import LEVELS
 from graphkey._units import format_size
@@ -94,9 +96,10 @@ def dedup(
 @click.argument("file", type=model_path)
 @click.option("-o", "--output", type=model_path, help="Write to a file, not to stdout.")
 @click.option("--names", is_flag=True, help="Add the internal names.")
-def dot(file: str, output: str | None, names: bool) -> None:
-    """Print a model as canonical Graphviz text."""
-    write_text(graphkey.dot(file, names=names), output)
+@support_flags
+def dot(file: str, output: str | None, names: bool, **support: Any) -> None:
+    """Print a model as canonical Graphviz text. The flags of `partition` colour its pieces."""
+    write_text(graphkey.dot(file, names=names, supports=supports_from(**support)), output)
 
 
 @click.command()

@@ -35,11 +35,10 @@ class Copier:
         constants: dict[Tensor, Value] = {}
 
         def copy_of(value: Value) -> Value:
-            # A constant that has a copy already was turned into an input.
-            if value.tensor is None or value in self.copies:
+            if value.tensor is None:
                 return self.copies[value]
             if value.tensor not in constants:
-                dense = Tensor(value.tensor.dtype, value.tensor.shape, value.tensor.data)
+                dense = replace(value.tensor, sparse=None) if value.tensor.sparse else value.tensor
                 constants[value.tensor] = Value(self._name(), None, dense)
             return constants[value.tensor]
 

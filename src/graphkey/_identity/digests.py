@@ -28,10 +28,12 @@ class Identity:
         self.functions = {
             key: self._function(model.functions[key]) for key in self.function_layouts
         }
-        self.fingerprint = self._fingerprint()
+        self._structure, self.computation = self._digests()
+        self._fingerprint: Fingerprint | None = None
 
     def ordered(self, layout: Layout) -> list[Node]:
         """All of a graph's nodes, in an order that depends on the `model` digest alone."""
+        _ = self.fingerprint  # which is what orders the dead nodes
         return layout.live + self.numbering.dead_order.get(layout.graph, [])
 
     def called_functions(self) -> list[OperatorId]:
@@ -48,7 +50,7 @@ class Identity:
                     pending.append(self.function_layouts[key])
         return sorted(called)
 
-    def _fingerprint(self) -> Fingerprint:
+    def _digests(self) -> Pair:
         model = self.model
         graph = self.numbering.computation(self.layout)
         called = [self.functions[key] for key in self.called_functions()]
@@ -66,9 +68,20 @@ class Identity:
             functions=b"".join(pair.computation for pair in called),
             unread=model.verbatim if model.unread else b"",
         )
-        everything = record(
+        return Pair(structure, computation)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        if self._fingerprint is None:
+            digests = self._structure, self.computation, self._model_digest()
+            self._fingerprint = Fingerprint(*(digest.hex() for digest in digests))
+        return self._fingerprint
+
+    def _model_digest(self) -> bytes:
+        model = self.model
+        return record(
             "model",
-            computation=computation,
+            computation=self.computation,
             format=encode(model.format),
             ir_version=integers([model.ir_version]),
             opsets=_opsets(model.opsets),
@@ -81,7 +94,6 @@ class Identity:
             ),
             verbatim=model.verbatim,
         )
-        return Fingerprint(structure.hex(), computation.hex(), everything.hex())
 
     def _function(self, function: Function) -> Pair:
         signature = record(

@@ -97,6 +97,11 @@ class Iree(Backend):
         # Copies, so that no array is left pointing into a device that is gone.
         return {n: np.array(r.to_host()) for n, r in zip(request.outputs, listed, strict=True)}
 
+    def keep(self, request: Request, array: Any) -> Any:
+        return iree.runtime.asdevicearray(
+            _config(request.options.driver, os.getpid()).device, array
+        )
+
     def how_to_load(self, details: Details) -> str:
         return (
             f"Load {MODULE} with the local-task or local-sync driver and call `{ENTRY_POINT}` "

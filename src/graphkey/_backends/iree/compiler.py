@@ -1,20 +1,16 @@
 """Prepares an ONNX model for IREE's importer, and runs the compiler."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.inliner
-import onnx.version_converter
 from iree.compiler import ir, tools
 from iree.compiler.extras import onnx_importer
 
+from graphkey._frontends.onnx.inference import upgraded
 from graphkey._frontends.onnx.writer import Encoder
 from graphkey._graph.model import Model
-
-# IREE lacks the older versions of many operators.
-_LOWEST_OPSET = 17
 
 
 def compile_model(
@@ -52,10 +48,7 @@ def _prepared(model: Model) -> Any:
     proto = onnx.load_from_string(encoder.to_bytes())
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto)
-    if model.opsets.get("", _LOWEST_OPSET) < _LOWEST_OPSET:
-        with contextlib.suppress(RuntimeError, onnx.version_converter.ConvertError):
-            proto = onnx.version_converter.convert_version(proto, _LOWEST_OPSET)
-    proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    proto = onnx.shape_inference.infer_shapes(upgraded(proto), data_prop=True)
 
     blobs, graphs = dict(encoder.external), [proto.graph]
     for message in graphs:

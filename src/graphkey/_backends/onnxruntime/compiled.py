@@ -109,6 +109,11 @@ class _PrivateEngines:
         self._publishing = threading.RLock()
 
     def watch_for_the_life_of(self, session: object) -> None:
+        # A provider that cannot read its own engines builds them again at each start, and
+        # publishing those would help nobody.
+        now = self._listing()
+        if {name for name, _, _ in now} == {name for name, _, _ in self._published}:
+            self._published = now
         weakref.finalize(session, self._close)
         threading.Thread(target=self._watch, name="graphkey-engines", daemon=True).start()
 

@@ -1,7 +1,11 @@
 """The types of a graph's inner values, from ONNX's shape inference."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
+
+import onnx
+import onnx.version_converter
 
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.types import read_type
@@ -12,11 +16,26 @@ from graphkey._graph.model import Model, Node, Value
 from graphkey._graph.types import ValueType
 from graphkey._identity.digests import Identity
 
+# Shapes that a graph computes are followed only in later opsets, and IREE needs those as well.
+_LOWEST_OPSET = 17
+
+
+def upgraded(proto: Any) -> Any:
+    """The model in a recent opset, if onnx can convert it. Values keep their names."""
+    imported = [entry.version for entry in proto.opset_import if not entry.domain]
+    if imported and imported[0] < _LOWEST_OPSET and not proto.functions:
+        errors = (
+            RuntimeError,
+            onnx.version_converter.ConvertError,
+            onnx.shape_inference.InferenceError,
+        )
+        with contextlib.suppress(*errors):
+            return onnx.version_converter.convert_version(proto, _LOWEST_OPSET)
+    return proto
+
 
 def infer_types(identity: Identity) -> dict[Value, ValueType]:
     """Infers on a canonical copy without its weights, so that no disguise changes the answer."""
-    import onnx.shape_inference
-
     model, graph = identity.model, identity.model.graph
 
     def order(layout: Layout) -> list[Node]:
@@ -30,7 +49,8 @@ def infer_types(identity: Identity) -> dict[Value, ValueType]:
     copy.inputs = [replace(port, default=None) for port in copy.inputs]
     bare = Model("onnx", copy, max(model.ir_version, 4), model.opsets, model.functions)
     try:
-        inferred = onnx.shape_inference.infer_shapes(to_bytes(bare, "absent"), data_prop=True)
+        proto = upgraded(onnx.load_from_string(to_bytes(bare, "absent")))
+        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return {}
 

@@ -70,6 +70,10 @@ def is_pure(operator: Operator, inputs: Sequence[Value]) -> bool:
     return operator.name in _table()["operators"][operator.domain]
 
 
+def standard_names() -> set[str]:
+    return {name for domain in STANDARD_DOMAINS for name in _table()["operators"][domain]}
+
+
 @functools.cache
 def _table() -> Any:
     """Each standard operator's attribute defaults, as [first opset, last opset, kind, values].

@@ -110,9 +110,7 @@ class Encoder:
     def to_bytes(self) -> bytes:
         if _size(self.pieces) > PROTOBUF_MAX_BYTES:
             raise ModelError("the model is over 2 GB, so it can only be written to a file.")
-        buffer = io.BytesIO()
-        _write(self.pieces, buffer)
-        return buffer.getvalue()
+        return b"".join([p if isinstance(p, bytes) else p.whole() for p in self.pieces])
 
     def _graph(self, layout: Layout, *, top: bool = False) -> Pieces:
         graph = layout.graph
