@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from graphkey._rewrite.dedup import dedup
     from graphkey._rewrite.ir_pass import DedupPass
     from graphkey._session import InferenceSession, SessionOptions
+    from graphkey._warm.warm import warm
 
 __all__ = [
     "Backend",
@@ -44,6 +45,7 @@ __all__ = [
     "fingerprint",
     "install",
     "partition",
+    "warm",
 ]
 
 # Each name is imported on first use, so that a hit pays only for what it needs.
@@ -66,6 +68,7 @@ _HOMES = {
     "fingerprint": "_memo",
     "install": "_hook.finder",
     "partition": "_partition.partitions",
+    "warm": "_warm.warm",
 }
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,9 +14,9 @@ from graphkey._compile import Call, Compilation
 from graphkey._errors import StoreError, UsageError, unknown_name
 from graphkey._frontends.source import ModelLike, Source
 from graphkey._key import Key
+from graphkey._memo import Sighting
 from graphkey._result import Outcome, Result
 from graphkey._settings import Settings
-from graphkey._shelf import Bypass
 from graphkey._store.home import Home
 from graphkey._store.local import Store
 from graphkey._units import parse_seconds, parse_size
@@ -62,10 +62,8 @@ class Cache:
         `incremental` caches it in pieces. With `weights="separate"` the code takes its weights as
         parameters, and so serves every model of that architecture.
         """
-        if weights not in _WEIGHT_MODES:
-            raise unknown_name("weights mode", weights, _WEIGHT_MODES)
         compilation = self._compilation(source, backend, shapes, options)
-        if not incremental and weights == "embedded":
+        if not _in_pieces(incremental, weights):
             return compilation.result()
         from graphkey._incremental import compile_in_pieces
 
@@ -77,14 +75,19 @@ class Cache:
         backend: str = "onnxruntime",
         shapes: ShapesLike | None = None,
         options: Options = None,
+        *,
+        incremental: bool = False,
+        weights: str = "embedded",
     ) -> Explanation:
         """Say whether `compile` would hit and, if not, why. Nothing is compiled or counted."""
         compilation = self._compilation(source, backend, shapes, options)
-        try:
-            key = compilation.job().key
-            return Explanation(*compilation.call.shelf.foresee(key), key)
-        except Bypass as bypass:
-            return Explanation("bypass", str(bypass), compilation.call.key)
+        if not _in_pieces(incremental, weights):
+            return Explanation(*compilation.foresee(), compilation.call.key)
+        from graphkey._incremental import foresee_pieces
+
+        return Explanation(
+            *foresee_pieces(compilation, cut=incremental, separate=weights == "separate"), None
+        )
 
     def entries(self) -> list[EntryInfo]:
         """Every entry, the most recently used first."""
@@ -105,15 +108,19 @@ class Cache:
         max_age: float | str | None = None,
         *,
         dry_run: bool = False,
+        remote: bool = False,
     ) -> Removal:
         """Remove entries unused for `max_age`, then the least recently used down to `max_size`.
 
-        `max_size` defaults to the cache's limit.
+        `max_size` defaults to the cache's limit. With `remote`, it is the remote that is pruned,
+        of what was uploaded more than `max_age` ago.
         """
         from graphkey._store import housekeeping
 
         size = (self._settings.max_size or None) if max_size is None else parse_size(max_size)
         age = None if max_age is None else parse_seconds(max_age)
+        if remote:
+            return self._prune_remote(age if max_size is None else None, dry_run=dry_run)
         with self._store(writing=not dry_run) as store:
             return housekeeping.prune(store, size, age, dry_run=dry_run)
 
@@ -130,6 +137,53 @@ class Cache:
 
         with self._store(writing=True) as store:
             return housekeeping.clear(store)
+
+    def export_bundle(
+        self, path: str | os.PathLike[str], models: Iterable[ModelLike] | None = None
+    ) -> list[EntryInfo]:
+        """Write all entries of the given models, or else every entry, to one file."""
+        from graphkey._sharing.bundle import export_bundle
+        from graphkey._sharing.trust import Trust
+
+        listed = [info for info in self.entries() if not info.problem]
+        with self._store() as store:
+            if models is not None:
+                models = [models] if isinstance(models, str | bytes | os.PathLike) else models
+                keys = {key for model in models for key in _keys_of(model, listed, store)}
+                listed = [info for info in listed if info.key in keys]
+            try:
+                entries = [entry for info in listed if (entry := store.find(info.key))]
+            except StoreError as error:
+                raise StoreError(
+                    f"an entry is damaged: {error}. Run `graphkey cache verify`."
+                ) from error
+            export_bundle(entries, Trust(self._settings), path)
+        return listed
+
+    def import_bundle(self, path: str | os.PathLike[str]) -> list[EntryInfo]:
+        """Add a bundle's entries: all of them, or none if any fails a check."""
+        from graphkey._sharing.bundle import import_bundle
+        from graphkey._sharing.trust import Trust
+        from graphkey._store.housekeeping import tidy
+
+        trust = Trust(self._settings)
+        trust.require_configured("a bundle")
+        with self._store(writing=True) as store:
+            keys = set(import_bundle(store, trust, path, self._settings.max_size))
+            tidy(store, self._settings.max_size, keep="")
+        return [info for info in self.entries() if info.key in keys]
+
+    def _prune_remote(self, max_age: float | None, *, dry_run: bool) -> Removal:
+        from graphkey._sharing.remote import Remote
+
+        if max_age is None or not self._settings.remote:
+            raise UsageError("pruning a remote takes GRAPHKEY_REMOTE and an age, and no size.")
+        with self._store() as store:
+            remote = Remote(self._settings, store)
+            try:
+                return remote.prune(max_age, dry_run=dry_run)
+            except StoreError as error:
+                raise StoreError(f"the remote {remote.name} cannot be pruned: {error}.") from None
 
     def _compilation(
         self, model: ModelLike, backend_name: str, shapes: ShapesLike | None, options: Options
@@ -151,3 +205,24 @@ class Cache:
             yield Store(home)
         except OSError as error:
             raise StoreError(f"the cache folder cannot be used: {error}") from error
+
+
+def _in_pieces(incremental: bool, weights: str) -> bool:
+    if weights not in _WEIGHT_MODES:
+        raise unknown_name("weights mode", weights, _WEIGHT_MODES)
+    return incremental or weights == "separate"
+
+
+def _keys_of(model: ModelLike, listed: list[EntryInfo], store: Store) -> set[str]:
+    source = Source(model)
+    digest = Sighting(source, None).summary.fingerprint.model
+    pieces = store.notes.get("related", f"pieces {digest}") or []
+    keys = {
+        info.key
+        for info in listed
+        if info.key in pieces
+        or ((entry := store.read(info.key)) and entry.record.key.get("model") == digest)
+    }
+    if not keys:
+        raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
+    return keys

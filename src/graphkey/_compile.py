@@ -20,7 +20,7 @@ from graphkey._errors import UncacheableError, UsageError
 from graphkey._frontends.source import Source
 from graphkey._key import Key, make_key
 from graphkey._memo import Sighting
-from graphkey._result import Result, Saver
+from graphkey._result import Outcome, Result, Saver
 from graphkey._settings import Settings
 from graphkey._shelf import NOT_LOADED, Builder, Bypass, Found, Job, Shelf
 
@@ -157,6 +157,13 @@ class Compilation:
         )
         load = functools.partial(self.backend.load, request)
         return Job(self.call.key, self._builders, load, self.sighting.unchanged)
+
+    def foresee(self) -> tuple[Outcome, str]:
+        try:
+            key = self.job().key
+            return self.call.shelf.foresee(key)
+        except Bypass as bypass:
+            return "bypass", str(bypass)
 
     def cached(self, *, load: bool) -> Result:
         """Raises Bypass."""

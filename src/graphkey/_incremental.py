@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Mapping
@@ -88,8 +89,15 @@ class Chain:
         return {name: values[value] for name, value in self._outputs.items()}
 
 
-def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Result:
-    started, source = time.perf_counter(), whole.sighting.source
+class _Plan(NamedTuple):
+    cutting: Cutting
+    pieces: list[Piece]
+    jobs: list[tuple[bytes, bool]]  # each piece as a model, and whether the backend supports it
+    fixed: dict[Value, Tensor]
+
+
+def _plan(whole: Compilation, *, cut: bool, separate: bool) -> _Plan:
+    source = whole.sighting.source
     with collector_paused():
         model = whole.request._model()
         fixed = separate_weights(model) if separate else {}
@@ -114,6 +122,27 @@ def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Resul
         for p in model.graph.inputs + model.graph.outputs
         if (t := p.default or p.value.tensor)
     }
+    return _Plan(cutting, pieces, jobs, fixed)
+
+
+def foresee_pieces(whole: Compilation, *, cut: bool, separate: bool) -> tuple[Outcome, str]:
+    def foresee(piece: bytes, supported: bool) -> tuple[Outcome, str]:
+        verdict = _compilation(whole, piece, fallback=not supported).foresee()
+        return (
+            _compilation(whole, piece, fallback=True).foresee()
+            if verdict[0] == "bypass"
+            else verdict
+        )
+
+    verdicts = [foresee(*job) for job in _plan(whole, cut=cut, separate=separate).jobs]
+    missing = [verdict for verdict in verdicts if verdict[0] != "hit"]
+    reason = f"{len(verdicts) - len(missing)} of {len(verdicts)} pieces are cached"
+    return (missing[0][0], f"{reason}; {missing[0][1]}") if missing else ("hit", reason)
+
+
+def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Result:
+    started, source = time.perf_counter(), whole.sighting.source
+    cutting, pieces, jobs, fixed = _plan(whole, cut=cut, separate=separate)
     arrays = {value: _array(tensor) for value, tensor in fixed.items()}
     if not whole.sighting.unchanged():
         raise ModelError(f"{source.name} changed while it was being read. Try again.")
@@ -124,18 +153,37 @@ def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Resul
             zip(distinct, pool.map(lambda job: _compile(whole, *job), distinct), strict=True)
         )
     steps = [(piece, codes[job]) for piece, job in zip(pieces, jobs, strict=True)]
+    with contextlib.suppress(Bypass):  # for `cache export MODEL`
+        notes, subject = (
+            whole.call.shelf.store.notes,
+            f"pieces {whole.sighting.summary.fingerprint}",
+        )
+        known, keys = (
+            set(notes.get("related", subject) or ()),
+            {str(c.result.key) for c in codes.values()},
+        )
+        if not keys <= known:
+            notes.put("related", subject, sorted(known | keys))
     load = functools.cache(lambda: Chain(cutting, steps, arrays))
     return _result(whole, [code for _, code in steps], list(codes.values()), load, started)
 
 
-def _compile(whole: Compilation, piece: bytes, supported: bool) -> _Code:
-    def compilation(name: str, backend: Any, options: Any) -> Compilation:
-        call = Call(whole.call.settings, f"a piece of {whole.call.name}")
-        return Compilation(call, Source(piece), name, backend, None, options)
+def _compilation(whole: Compilation, piece: bytes, *, fallback: bool) -> Compilation:
+    call = Call(whole.call.settings, f"a piece of {whole.call.name}")
+    if not fallback:
+        return Compilation(
+            call, Source(piece), whole.backend_name, whole.backend, None, whole.request.options
+        )
+    backend = find_backend("onnxruntime")
+    return Compilation(
+        call, Source(piece), "onnxruntime", backend, None, backend.parse_options(_FALLBACK_OPTIONS)
+    )
 
+
+def _compile(whole: Compilation, piece: bytes, supported: bool) -> _Code:
     reason = ""
     if supported:
-        first = compilation(whole.backend_name, whole.backend, whole.request.options)
+        first = _compilation(whole, piece, fallback=False)
         try:
             return _Code(first, first.cached(load=False))
         except Bypass as bypass:
@@ -145,8 +193,7 @@ def _compile(whole: Compilation, piece: bytes, supported: bool) -> _Code:
                 return _Code(first, first.uncached(bypass))
             first.call.bypassed(bypass, None, lambda *_: {})
             reason = str(bypass)
-    backend = find_backend("onnxruntime")
-    fallback = compilation("onnxruntime", backend, backend.parse_options(_FALLBACK_OPTIONS))
+    fallback = _compilation(whole, piece, fallback=True)
     return _Code(fallback, fallback.result(), reason)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ def _path(value: Any) -> Path:
     return Path(os.path.expanduser(value)).absolute()
 
 
+def _listed(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else re.split(f"[,\n{os.pathsep}]", str(value))
+    return tuple(filter(None, (str(item).strip() for item in items)))
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "dir": _path,
     "max_size": parse_size,
@@ -32,6 +38,13 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "memo": parse_flag,
     "shared": parse_flag,
     "lock_timeout": parse_seconds,
+    "remote": str,
+    "remote_read_only": parse_flag,
+    "remote_timeout": parse_seconds,
+    "remote_retry": parse_seconds,
+    "signing_key": str,
+    "trusted_keys": _listed,
+    "trust_unsigned": parse_flag,
 }
 
 
@@ -44,6 +57,13 @@ class Settings:
     memo: bool = True
     shared: bool = False
     lock_timeout: float = 60.0
+    remote: str = field(default="", repr=False)  # a URL can hold a password
+    remote_read_only: bool = False
+    remote_timeout: float = 2.0
+    remote_retry: float = 300.0
+    signing_key: str = field(default="", repr=False)
+    trusted_keys: tuple[str, ...] = ()
+    trust_unsigned: bool = False
 
     @classmethod
     def load(cls, **arguments: Any) -> Settings:
@@ -103,10 +123,19 @@ def _from_file() -> dict[str, tuple[Any, str]]:
         name = written.replace("-", "_")
         if name not in _PARSERS:
             raise UsageError(f"{path}: {unknown_name('setting', written, _PARSERS)}")
-        if _PARSERS[name] is _path and isinstance(value, str):
-            value = path.parent / os.path.expanduser(value)
+        if name == "trusted_keys":
+            value = [_beside(path, key) for key in _listed(value)]
+        elif name in ("dir", "signing_key", "remote") and isinstance(value, str):
+            value = _beside(path, value)
         given[name] = (value, f"{path}: {written}")
     return given
+
+
+def _beside(config: Path, value: str) -> str:
+    """A relative path in the config file starts from that file. A URL or a key is no path."""
+    if not value or re.search("://|-----BEGIN|^[0-9a-fA-F]{64}$", value):
+        return value
+    return str(config.parent / os.path.expanduser(value))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from graphkey._errors import GraphkeyError, StoreError, one_line
 from graphkey._key import Key
@@ -19,6 +19,11 @@ from graphkey._store.home import Home
 from graphkey._store.local import Entry, Store
 from graphkey._store.record import Record
 from graphkey._units import format_size
+
+if TYPE_CHECKING:
+    from graphkey._sharing.remote import Remote
+
+T = TypeVar("T")
 
 # A build can fail for a passing reason that nobody recognized, so a refusal does not last.
 _REFUSAL_SECONDS = 7 * 24 * 3600
@@ -64,6 +69,7 @@ class Shelf:
         self.settings = settings
         self.faults: list[str] = []
         self._damage: str | None = None
+        self._remote: Remote | None = None
         try:
             self.store = Store(Home.open(settings))
         except StoreError as error:
@@ -79,7 +85,11 @@ class Shelf:
 
             self.check_refusal(job.key)
             with building(self.store, job.key, self.settings.lock_timeout):
-                found = self._local(job, load=load) or self._build(job)
+                found = (
+                    self._local(job, load=load) or self._fetch(job, load=load) or self._build(job)
+                )
+        if found.tier is None or (self.settings.remote and self.store.notes.get("unsent", job.key)):
+            self._share(job.key)
         if found.tier != "local" or self.store.notes.written:
             self._tidy(job.key)
         return found
@@ -94,10 +104,12 @@ class Shelf:
         except StoreError as error:
             return "miss", f"the entry is damaged: {error}"
         self.check_refusal(key)
+        if self._from_remote(lambda remote: remote.find(key)):
+            return "hit", "found in the remote cache"
         reason = why_missing(self.store, key).text
         if not self.store.home.writable():
             raise Bypass("storage", f"the cache is read-only, and misses: {reason}")
-        return "miss", reason
+        return "miss", "; ".join([reason, *self.faults])
 
     def amend(self, key: Key, change: Callable[[Path], None]) -> None:
         """Replace an entry by a changed copy, for a runtime that goes on compiling as it runs."""
@@ -119,7 +131,70 @@ class Shelf:
                 and self.store.remove(key, None)
             ):
                 staging.publish(record)
+                self._share(key)
                 self._tidy(key)
+
+    def open_remote(self) -> Remote:
+        from graphkey._sharing.remote import Remote
+
+        self._remote = self._remote or Remote(self.settings, self.store).require_trust()
+        return self._remote
+
+    def _share(self, key: Key) -> None:
+        if self.settings.remote:
+            with contextlib.suppress(GraphkeyError):  # the look-up has said what is wrong
+                self.open_remote().upload_later(key, quietly=bool(self.faults))
+
+    def _from_remote(self, action: Callable[[Remote], T | None]) -> T | None:
+        """Whatever is wrong with the remote makes a miss and a warning, never an error."""
+        if not self.settings.remote:
+            return None
+        from graphkey._sharing.objects import AbsentError, UnreachableError
+        from graphkey._sharing.trust import UntrustedError
+
+        try:
+            remote = self.open_remote()
+            if remote.resting("contacting") or remote.resting("reading from"):
+                return None
+            return action(remote)
+        except AbsentError:
+            pass  # pruned between its record and its blobs
+        except UnreachableError as error:
+            self.faults.append(remote.rest("contacting", error))
+        except UntrustedError as error:
+            self.faults.append(f"refused its entry in {remote.name}: {error}")
+        except StoreError as error:
+            # Uploads go on, which is what replaces the damaged entry.
+            self.faults.append(
+                remote.rest("reading from", StoreError(f"an entry is damaged: {error}"))
+            )
+        except GraphkeyError as error:
+            self.faults.append(f"not using the remote: {error}")
+        return None
+
+    def _fetch(self, job: Job, *, load: bool) -> Found | None:
+        def fetch(remote: Remote) -> Found | None:
+            from graphkey._store.staging import Staging
+
+            envelope = remote.find(job.key)
+            if envelope is None or envelope.record.key != job.key.components:
+                return None
+            record, loaded = envelope.record, NOT_LOADED
+            self._check_size(record.size)
+            with Staging(self.store) as staging:
+                remote.download(job.key, record, staging)
+                try:
+                    if load and os.name != "nt":
+                        loaded = job.load(staging.artifact, record.details)
+                except Exception as error:
+                    raise StoreError(f"it failed to load: {one_line(error)}") from error
+                entry = staging.publish(record, envelope.encoded, envelope.signature)
+            return Found(entry, loaded, "remote", "remote", "found in the remote cache")
+
+        try:
+            return self._from_remote(fetch)
+        except OSError as error:
+            raise _storage_failure(error) from error
 
     def _tidy(self, keep: Key) -> None:
         from graphkey._store.housekeeping import tidy

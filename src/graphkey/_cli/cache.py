@@ -6,6 +6,7 @@ import time
 import click
 
 from graphkey._cache import Cache
+from graphkey._cli.flags import model_path
 from graphkey._cli.output import counted, json_flag, say, say_json, say_table, working
 from graphkey._errors import UsageError
 from graphkey._store.housekeeping import EntryInfo, Removal
@@ -60,12 +61,15 @@ def stats(as_json: bool) -> None:
 @click.option(
     "--max-age", "--older-than", metavar="AGE", help="Remove what is unused this long, such as 30d."
 )
+@click.option("--remote", is_flag=True, help="Prune the remote, by the age of its uploads.")
 @_dry_run
 @json_flag
-def prune(max_size: str | None, max_age: str | None, dry_run: bool, as_json: bool) -> None:
+def prune(
+    max_size: str | None, max_age: str | None, remote: bool, dry_run: bool, as_json: bool
+) -> None:
     """Remove the least recently used entries."""
     with working("Pruning"):
-        removal = Cache().prune(max_size, max_age, dry_run=dry_run)
+        removal = Cache().prune(max_size, max_age, dry_run=dry_run, remote=remote)
     _say_removal(removal, dry_run=dry_run, as_json=as_json)
 
 
@@ -102,6 +106,35 @@ def clear(yes: bool, as_json: bool) -> int:
             return 1
     _say_removal(chosen.clear(), dry_run=False, as_json=as_json)
     return 0
+
+
+@cache.command()
+@click.argument("models", nargs=-1, type=model_path)
+@click.option("-o", "--output", required=True, type=model_path, help="The bundle to write.")
+@json_flag
+def export(models: tuple[str, ...], output: str, as_json: bool) -> None:
+    """Write the entries of the given models, or all, to one file."""
+    with working("Exporting"):
+        entries = Cache().export_bundle(output, models or None)
+    _say_moved("Exported", entries, as_json=as_json)
+
+
+@cache.command("import")
+@click.argument("bundle", type=model_path)
+@json_flag
+def import_(bundle: str, as_json: bool) -> None:
+    """Add a bundle's entries, after checking their signatures and every byte."""
+    with working("Importing"):
+        entries = Cache().import_bundle(bundle)
+    _say_moved("Imported", entries, as_json=as_json)
+
+
+def _say_moved(verb: str, entries: list[EntryInfo], *, as_json: bool) -> None:
+    if as_json:
+        say_json({"entries": entries})
+    else:
+        size = format_size(sum(entry.size for entry in entries))
+        say(f"{verb} {counted(len(entries), 'entry', 'entries')}, {size}.")
 
 
 def _say_entries(entries: list[EntryInfo]) -> None:

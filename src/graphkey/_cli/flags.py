@@ -44,4 +44,9 @@ option_flag = click.option(
 
 def request_flags(command: Any) -> Any:
     backend = backend_flag(default="onnxruntime", show_default=True, help="The compiler.")
-    return backend(shape_flag(option_flag(command)))
+    incremental = click.option("--incremental", is_flag=True, help="Cache the model in pieces.")
+    weights = click.option(
+        "--weights", type=click.Choice(["embedded", "separate"]), default="embedded",
+        show_default=True, help="With separate, the compiled code serves any weights.",
+    )  # fmt: skip
+    return backend(shape_flag(option_flag(incremental(weights(command)))))

@@ -22,6 +22,8 @@ _COMMANDS = {
     "dot": "tools:dot",
     "convert": "tools:convert",
     "partition": "partition:partition",
+    "warm": "fleet:warm",
+    "keygen": "fleet:keygen",
     "cache": "cache:cache",
 }
 

@@ -44,11 +44,6 @@ def hash_(files: tuple[str, ...], as_json: bool) -> int:
 @click.option(
     "-o", "--output", metavar="DIR", type=model_path, help="Also write the artifact here."
 )
-@click.option("--incremental", is_flag=True, help="Cache the model in pieces.")
-@click.option(
-    "--weights", type=click.Choice(["embedded", "separate"]), default="embedded", show_default=True,
-    help="With separate, the compiled code serves any weights.",
-)  # fmt: skip
 @json_flag
 def compile_(file: str, output: str | None, as_json: bool, **request: Any) -> None:
     """Compile a model into the cache, unless it is there already."""

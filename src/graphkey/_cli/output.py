@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -42,13 +42,13 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 @contextlib.contextmanager
-def working(message: str) -> Iterator[None]:
-    """A spinner, on a terminal only."""
+def working(message: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only. Gives a function that changes its message."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda message: None
         return
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True).status(Text(printable(message))):
-        yield
+    with Console(stderr=True).status(Text(printable(message))) as status:
+        yield lambda message: status.update(Text(printable(message)))

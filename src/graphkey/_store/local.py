@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from graphkey._atomic import sync_path
 from graphkey._blob import FileBlob, Stamp
 from graphkey._digest import content_digests
 from graphkey._errors import GraphkeyError, StoreError, one_line
@@ -15,7 +16,7 @@ from graphkey._store.ledger import Ledger
 from graphkey._store.notes import Notes, touch
 from graphkey._store.record import Record, key_digest
 
-RECORD, ARTIFACT = "record", "artifact"
+RECORD, SIGNATURE, ARTIFACT = "record", "signature", "artifact"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Store:
         if all(
             b.stamp.settled() or b.stamp.mtime_ns < entry.record.created * 1e9 - 3e9 for b in blobs
         ):
+            # A download is not flushed, and a note must not outlast what it vouches for.
+            with contextlib.suppress(OSError):
+                for blob in blobs:
+                    sync_path(Path(blob.path))
             self.notes.put("checked", entry.folder.name, seen)
         return replace(entry, checked=tuple(blobs))
 

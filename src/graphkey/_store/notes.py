@@ -13,7 +13,7 @@ from graphkey._store.ledger import Ledger
 from graphkey._store.sealed import seal, unseal
 from graphkey._version import __version__
 
-KINDS = ("memos", "aliases", "checked", "refused", "gone", "related")
+KINDS = ("memos", "aliases", "checked", "refused", "gone", "related", "resting", "unsent")
 
 
 class Notes:

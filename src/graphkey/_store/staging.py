@@ -12,17 +12,15 @@ import threading
 import time
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphkey._atomic import sync_path
 from graphkey._blob import FileBlob
 from graphkey._digest import content_digests, hex_digest
 from graphkey._errors import StoreError
 from graphkey._store.home import Home
+from graphkey._store.local import ARTIFACT, RECORD, SIGNATURE, Entry, Store
 from graphkey._store.record import Record, check_file_name, key_digest
-
-if TYPE_CHECKING:
-    from graphkey._store.local import Entry, Store
 
 # 2001-01-01. A file's own mtime is of no use, and one far in the past shows any later write.
 _BACKDATED_NS = 978_307_200 * 10**9
@@ -37,7 +35,7 @@ class Staging:
         self._syncing: threading.Thread | None = None
         self._sync_errors: list[OSError] = []
         self.entry = self._folder / "entry"
-        self.artifact = self.entry / "artifact"
+        self.artifact = self.entry / ARTIFACT
         self.scratch = self._folder / "scratch"
 
     def __enter__(self) -> Staging:
@@ -56,8 +54,8 @@ class Staging:
             self._syncing.join()
         _delete(self._folder)
 
-    def start_syncing(self) -> None:
-        """Begin to flush the artifact, so that the disk works while the caller checks it."""
+    def finish_files(self) -> list[Path]:
+        """Give the artifact's files their final modes and times."""
         paths = [self.artifact, *self.artifact.rglob("*")]
         home = self._store.home
         for path in (self.entry, *paths):
@@ -71,6 +69,11 @@ class Staging:
                 raise StoreError(f"{path.name} is a link, and an artifact must be self-contained")
             with contextlib.suppress(PermissionError):  # FAT and some network disks have no modes
                 os.chmod(path, mode)
+        return paths
+
+    def start_syncing(self) -> None:
+        """Finish the files and begin to flush them, so that the disk works during the checks."""
+        paths = self.finish_files()
 
         def sync() -> None:
             try:
@@ -106,18 +109,24 @@ class Staging:
             with path.open("ab") as file:
                 file.write(bytes(64 * 1024))
 
-    def publish(self, record: Record) -> Entry:
-        """Call `start_syncing` first. If another builder was quicker, its entry stands."""
+    def publish(self, record: Record, encoded: bytes = b"", signature: bytes = b"") -> Entry:
+        """If another builder was quicker, its entry stands.
+
+        An entry from elsewhere keeps the exact bytes of its record, and their signature.
+        """
         if self._syncing:
             self._syncing.join()
         if self._sync_errors:
             raise self._sync_errors[0]
         store, digest = self._store, key_digest(record.key)
-        encoded = record.encode()
-        (self.entry / "record").write_bytes(encoded)
-        with contextlib.suppress(PermissionError):
-            os.chmod(self.entry / "record", store.home.file_mode())
-        sync_path(self.entry / "record")
+        encoded = encoded or record.encode()
+        for name, content in ((RECORD, encoded), (SIGNATURE, signature)):
+            if content:
+                (self.entry / name).write_bytes(content)
+                with contextlib.suppress(PermissionError):
+                    os.chmod(self.entry / name, store.home.file_mode())
+        if self._syncing:
+            sync_path(self.entry / RECORD)
         try:
             self.entry.rename(store.home.folder("entries") / digest)
         except OSError:

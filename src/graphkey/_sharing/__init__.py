@@ -1,0 +1,1 @@
+"""Entries on their way between machines: signatures, remotes and bundles."""

@@ -1,0 +1,1 @@
+"""Compiles many models ahead of time, here or on a cluster."""

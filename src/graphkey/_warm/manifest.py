@@ -1,0 +1,103 @@
+"""Reads a warm-up manifest into the list of what to compile."""
+
+from __future__ import annotations
+
+import glob
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphkey._backends.registry import backend_names
+from graphkey._errors import UsageError, unknown_name
+from graphkey._settings import read_toml
+from graphkey._units import parse_shape
+
+_SHARED_KEYS = ("backends", "shapes", "options", "incremental", "weights")
+
+
+@dataclass(frozen=True)
+class Task:
+    path: str
+    backend: str
+    shapes: dict[str, tuple[int, ...]]
+    options: dict[str, Any]
+    incremental: bool
+    weights: str
+
+
+def read_manifest(path: str | os.PathLike[str]) -> list[Task]:
+    manifest = Path(path).absolute()
+    top = read_toml(manifest)
+    try:
+        _check_keys(top, ("model", "models"))
+        models = [*_listed(top.get("model", [])), *_listed(top.get("models", []))]
+        if not models:
+            raise UsageError("it lists no model. Add a [[model]] table with a path.")
+        shared = {name: top[name] for name in _SHARED_KEYS if name in top}
+        tables = ({"path": model} if isinstance(model, str) else model for model in models)
+        return [task for table in tables for task in _tasks(shared, table, manifest.parent)]
+    except UsageError as error:
+        raise UsageError(f"{os.fspath(path)}: {error}") from None
+
+
+def _tasks(shared: dict[str, Any], own: Any, folder: Path) -> list[Task]:
+    _check_keys(_typed(own, dict, "a model is a table"), ("path",))
+    table = shared | own
+    written = os.path.expanduser(_typed(table.get("path"), str, "each model needs a path"))
+    # What matches nothing is kept, to fail as one model and not as the whole manifest.
+    matches = (
+        [] if (folder / written).exists() else glob.glob(written, root_dir=folder, recursive=True)
+    )
+    options = _typed(table.get("options", {}), dict, "options is a table for each backend")
+    backends = _listed(table.get("backends", "onnxruntime"))
+    for name in (*backends, *options):
+        if name not in backend_names():
+            raise unknown_name("backend", str(name), backend_names())
+    shape_sets = [
+        {
+            name: parse_shape(shape)
+            for name, shape in _typed(each, dict, "shapes lists tables").items()
+        }
+        for each in _listed(table.get("shapes") or {})
+    ]
+    return [
+        Task(
+            str(folder / path),
+            backend,
+            shapes,
+            _flattened(_typed(options.get(backend, {}), dict, f"options.{backend} is a table")),
+            _typed(table.get("incremental", False), bool, "incremental is true or false"),
+            _typed(table.get("weights", "embedded"), str, "weights is embedded or separate"),
+        )
+        for path in sorted(matches) or [written]
+        for shapes in shape_sets
+        for backend in backends
+    ]
+
+
+def _flattened(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML reads an unquoted `session.disable_prepacking` as a table within a table."""
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{inner}": item for inner, item in _flattened(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _check_keys(table: dict[str, Any], own_keys: tuple[str, ...]) -> None:
+    for name in table:
+        if name not in (*own_keys, *_SHARED_KEYS):
+            raise unknown_name("key", name, (*own_keys, *_SHARED_KEYS))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _typed(value: Any, kind: type, rule: str) -> Any:
+    if not isinstance(value, kind):
+        raise UsageError(f"{rule}, not {value!r}.")
+    return value

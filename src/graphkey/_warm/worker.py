@@ -1,0 +1,94 @@
+"""Does one task, in a process of its own, so that a compiler's crash costs that task alone."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from graphkey._backends.registry import find_backend
+from graphkey._cache import Cache
+from graphkey._digest import hex_digest
+from graphkey._errors import StoreError, UsageError, one_line
+from graphkey._shelf import Shelf
+
+
+def in_subprocess(job: dict[str, Any]) -> dict[str, Any]:
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory(prefix="graphkey-") as folder:
+        answer = Path(folder, "answer")  # not stdout, where compilers print
+        command = [sys.executable, "-P", "-m", "graphkey._warm.worker", str(answer)]
+        done = subprocess.run(
+            command, input=json.dumps(job, default=str).encode(), capture_output=True
+        )
+        report = json.loads(answer.read_bytes()) if answer.exists() else None
+    died = {"status": "failed", "detail": f"its process died with status {done.returncode}"}
+    return (report or died) | {"seconds": time.perf_counter() - started}
+
+
+def _describe(job: dict[str, Any]) -> dict[str, Any]:
+    backend = find_backend(job["backend"])
+    target = dict(backend.target(backend.parse_options(job["options"])))
+    label = hex_digest(json.dumps([backend.version(), target], sort_keys=True).encode())[:8]
+    return {
+        "status": "described",
+        "detail": f"{target.get('gpu') or target.get('cpu', '')} #{label}".strip(),
+    }
+
+
+def _warm(job: dict[str, Any]) -> dict[str, Any]:
+    # Uploads are made below, where a failure can be reported.
+    cache = Cache(**job["settings"], remote_read_only=True)
+    settings = Cache(**job["settings"])._settings
+    task = job["task"]
+    arguments = (task["path"], task["backend"], task["shapes"], task["options"])
+    modes = {"incremental": task["incremental"], "weights": task["weights"]}
+    if job["check"]:
+        outcome, reason, _ = cache.explain(*arguments, **modes)
+        return {
+            "status": {"hit": "cached", "miss": "missing"}.get(outcome, "failed"),
+            "detail": reason,
+        }
+
+    remote = None
+    if settings.remote:
+        remote = Shelf(settings).open_remote()
+        if job["for_others"] and not remote.takes_uploads:
+            raise UsageError(f"this worker cannot publish to {remote.name}. Give it a signing key.")
+    if (
+        remote
+        and job["for_others"]
+        and not (modes["incremental"] or modes["weights"] == "separate")
+    ):
+        outcome, reason, _ = cache.explain(*arguments)
+        if outcome == "hit" and "remote" in reason:  # no need to download it
+            return {"status": "cached", "detail": reason}
+    result = cache.compile(*arguments, **modes)
+    if result.outcome == "bypass" or result.key is None:
+        return {"status": "failed", "detail": result.reason}
+    detail = result.reason
+    if remote and remote.takes_uploads:
+        keys = [result.key] if result.path else result.key.components.values()
+        try:
+            if sum(map(remote.ensure, dict.fromkeys(keys))):
+                detail += "; uploaded"
+        except StoreError as error:
+            return {"status": "failed", "detail": f"not uploaded to {remote.name}: {error}"}
+    return {"status": "cached" if result.outcome == "hit" else "built", "detail": detail}
+
+
+def _main() -> None:
+    job = json.load(sys.stdin)
+    try:
+        report = _warm(job) if "task" in job else _describe(job)
+    except Exception as error:
+        report = {"status": "failed", "detail": one_line(error)}
+    Path(sys.argv[1]).write_text(json.dumps(report), encoding="ascii")
+
+
+if __name__ == "__main__":
+    _main()
