@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from graphkey._backends.registry import find_backend
+from graphkey._backends.protocol import Backend
+from graphkey._backends.registry import find_backend, is_backend
 from graphkey._backends.request import ShapesLike
 from graphkey._compile import Call, Compilation
 from graphkey._errors import StoreError, UsageError, unknown_name
@@ -88,6 +89,31 @@ class Cache:
         return Explanation(
             *foresee_pieces(compilation, cut=incremental, separate=weights == "separate"), None
         )
+
+    def key(
+        self,
+        source: ModelLike,
+        backend: str = "onnxruntime",
+        shapes: ShapesLike | None = None,
+        options: Options = None,
+        *,
+        architecture: str | None = None,
+    ) -> Key:
+        """The key that `compile` would use, without compiling.
+
+        `backend` may also name a compiler that graphkey does not know, for `get_or_build`. Then
+        `architecture` and `options` must hold all else that its artifacts depend on.
+        """
+        from graphkey._foreign import ForeignCompiler
+
+        compiler = find_backend(backend) if is_backend(backend) else ForeignCompiler()
+        return self._compilation(source, backend, shapes, options, compiler).key(architecture)
+
+    def get_or_build(self, key: Key, build: Callable[[Path], object]) -> Result:
+        """The result's `path` is the folder kept under `key`. A miss calls `build(folder)`."""
+        from graphkey._foreign import get_or_build
+
+        return get_or_build(self._settings, key, build)
 
     def entries(self) -> list[EntryInfo]:
         """Every entry, the most recently used first."""
@@ -186,11 +212,16 @@ class Cache:
                 raise StoreError(f"the remote {remote.name} cannot be pruned: {error}.") from None
 
     def _compilation(
-        self, model: ModelLike, backend_name: str, shapes: ShapesLike | None, options: Options
+        self,
+        model: ModelLike,
+        backend_name: str,
+        shapes: ShapesLike | None,
+        options: Options,
+        backend: Backend | None = None,
     ) -> Compilation:
         if options is not None and not isinstance(options, Mapping):
             raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
-        backend = find_backend(backend_name)
+        backend = backend or find_backend(backend_name)
         source = Source(model)
         call = Call(self._settings, source.name)
         parsed = backend.parse_options(options or {})

@@ -76,7 +76,6 @@ class Call:
         loaded: Any,
         run: Callable[..., Any],
         save: Saver | None = None,
-        path: Path | None = None,
     ) -> Result:
         """Call this after the plain load: if that fails, its error is all there is to say."""
         faults = []
@@ -93,7 +92,7 @@ class Call:
             _log.info(f"{self.name}: bypass: {bypass}")
         seconds = time.perf_counter() - self._started
         return Result(
-            "bypass", str(bypass), self.key, path, None, seconds, 0.0, lambda: loaded, run, save
+            "bypass", str(bypass), self.key, None, None, seconds, 0.0, lambda: loaded, run, save
         )
 
 
@@ -120,7 +119,7 @@ class Compilation:
         summary = self.sighting.summary
         self.request = Request(options, checked_shapes(shapes, summary), source, summary)
 
-    def key(self) -> Key:
+    def key(self, architecture: str | None = None) -> Key:
         request, backend, summary = self.request, self.backend, self.sighting.summary
         path, digests = self.sighting.source.path, summary.fingerprint
         exact = backend.needs_names(request) or summary.irregular
@@ -131,7 +130,10 @@ class Compilation:
             backend=self.backend_name,
             version=backend.version(),
             options=backend.keyed_options(request.options),
-            target=backend.target(request.options),
+            target={
+                **backend.target(request.options),
+                **({"architecture": architecture} if architecture else {}),
+            },
             namespace=self.call.settings.namespace,
             source={
                 "name": path.name if path else "",

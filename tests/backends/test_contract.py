@@ -140,7 +140,7 @@ def test_backends_are_listed_with_versions_and_targets(example_installed):
     assert listed["onnxruntime"]["target"]["cpu features"]
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "iree"])
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "iree", "paddle"])
 def test_a_missing_backend_says_what_to_install(name):
     code = f"""
         import sys, graphkey

@@ -1,6 +1,8 @@
 """Finds a backend by its name."""
 
+import functools
 import importlib
+import sys
 from typing import Any, cast
 
 from graphkey._backends.protocol import Backend
@@ -14,11 +16,16 @@ _BUILT_IN = {
     "onnxruntime": "graphkey._backends.onnxruntime.backend:OnnxRuntime",
     "openvino": "graphkey._backends.openvino:OpenVino",
     "iree": "graphkey._backends.iree.backend:Iree",
+    "paddle": "graphkey._backends.paddle:Paddle",
 }
 
 
 def backend_names() -> list[str]:
     return [*_BUILT_IN, *sorted(_entry_points().keys() - _BUILT_IN.keys())]
+
+
+def is_backend(name: str) -> bool:
+    return name in _BUILT_IN or name in _entry_points()
 
 
 def find_backend(name: str) -> Backend:
@@ -37,7 +44,12 @@ def find_backend(name: str) -> Backend:
         raise GraphkeyError(f"the {name} backend failed to load: {one_line(error)}") from error
 
 
-def _entry_points() -> dict[str, Any]:
+@functools.lru_cache(maxsize=1)
+def _entry_points_on(path: tuple[str, ...]) -> dict[str, Any]:
     from importlib.metadata import entry_points
 
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _entry_points() -> dict[str, Any]:
+    return _entry_points_on(tuple(sys.path))

@@ -1,7 +1,7 @@
 """Picks the reader for a source, and says what a file is when it is no model."""
 
 from graphkey._errors import ModelError
-from graphkey._frontends.source import Source
+from graphkey._frontends.source import Source, is_paddle_program
 from graphkey._graph.model import Model, Value
 from graphkey._graph.types import UNKNOWN, ValueType
 from graphkey._identity.digests import Identity
@@ -20,13 +20,25 @@ _LOOKALIKES = (
     (b"{", "JSON text, not a model"),
     (b"ir_version", "ONNX in text form. Save it in the binary form with `onnx.save`"),
 )
+_OTHER_PADDLE_FILES = {
+    ".pdmodel": "a program of Paddle 2, a version that is not supported. Save it with Paddle 3",
+    ".pdiparams": "a Paddle model's parameters. Name its .json file, or the prefix of both",
+    ".pdparams": "a Paddle checkpoint, which has no program. Export it with paddle.jit.save",
+}
 
 
 def read_model(source: Source) -> Model:
     if source.main.size == 0:
         raise ModelError(f"{source.name} is empty.")
     head = source.main.read(0, min(_HEAD_BYTES, source.main.size))
+    if source.path and source.path.suffix in _OTHER_PADDLE_FILES:
+        raise ModelError(f"{source.name} is {_OTHER_PADDLE_FILES[source.path.suffix]}.")
     try:
+        if is_paddle_program(head):
+            from graphkey._frontends.paddle.reader import read_paddle
+
+            head = b""  # whatever is wrong with it, it is no stray JSON
+            return read_paddle(source)
         if head[4:8] == b"ORTM":
             from graphkey._frontends.ort.reader import read_ort
 

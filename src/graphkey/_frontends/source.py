@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,14 @@ from graphkey._blob import FileBlob, MemoryBlob, Stamp, Stored
 from graphkey._errors import ModelError, UsageError
 
 ModelLike = Any
-"""A path, `bytes` or an `onnx.ModelProto`. Naming the last would import onnx."""
+"""A path, `bytes`, an `onnx.ModelProto` or a Paddle program. Naming those would import them."""
 
 _DATA = "data:"
+PADDLE_PARAMETERS = "parameters"
+
+
+def is_paddle_program(head: bytes) -> bool:
+    return head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"base_code"' in head
 
 
 class Source:
@@ -26,14 +32,20 @@ class Source:
         self.path: Path | None = None
         self.companions: dict[str, Stored] = {}
         self.main: Stored
+        self._parameters: Stored | None = None
         if isinstance(model, str | os.PathLike):
             self.name = os.fsdecode(model)
-            self.path = Path(self.name).absolute()
+            self.path = _completed(Path(self.name).absolute())
             self.main = _open(self.path, self.name)
             data_folder = data_folder or str(self.path.parent)
         else:
             self.name = "the model in memory"
-            self.main = MemoryBlob(as_bytes(model))
+            if any(kind.__module__.partition(".")[0] == "paddle" for kind in type(model).__mro__):
+                from graphkey._frontends.paddle.memory import serialize
+
+                self.main, self._parameters = map(MemoryBlob, serialize(model))
+            else:
+                self.main = MemoryBlob(as_bytes(model))
         # onnxruntime looks for the data of a model in memory in the working directory.
         self._data_folder = data_folder
         self._link = self._link_stamp()
@@ -42,7 +54,7 @@ class Source:
         """A new look at the same place."""
         held = self.main.data if isinstance(self.main, MemoryBlob) else None
         source = Source(self.path or held, self._data_folder)
-        source.name = self.name
+        source.name, source._parameters = self.name, self._parameters
         return source
 
     @property
@@ -58,7 +70,11 @@ class Source:
 
     def companion(self, reference: str) -> Stored:
         if reference not in self.companions:
-            self.companions[reference] = self._external_data(reference.removeprefix(_DATA))
+            self.companions[reference] = (
+                self._paddle_parameters()
+                if reference == PADDLE_PARAMETERS
+                else self._external_data(reference.removeprefix(_DATA))
+            )
         return self.companions[reference]
 
     def stamps(self) -> list[Stamp]:
@@ -81,6 +97,15 @@ class Source:
         except OSError:
             return None
 
+    def _paddle_parameters(self) -> Stored:
+        if self._parameters is not None:
+            return self._parameters
+        path = self.path and self.path.with_suffix(".pdiparams")
+        if path is None or not os.path.exists(path):
+            place = f"{path} does not exist" if path else "bytes cannot hold them; pass its path"
+            raise ModelError(f"its parameters are missing: {place}")
+        return _open(path, str(path))
+
     def _external_data(self, location: str) -> FileBlob:
         if not location or "\0" in location:
             raise ModelError(f"its external data has no usable location ({location!r})")
@@ -96,6 +121,18 @@ class Source:
         if not os.path.exists(real):
             raise ModelError(f"its external data file {location!r} is missing from {homes[0]}")
         return _open(real, f"its external data file {location!r}")
+
+
+def _completed(path: Path) -> Path:
+    """Paddle names a model by the prefix that its files share."""
+    if not os.path.isfile(path):
+        with contextlib.suppress(OSError, ValueError, ModelError):
+            program = FileBlob.at(f"{path}.json")
+            if is_paddle_program(program.read(0, min(program.size, 512))):
+                return Path(program.path)
+        if os.path.isfile(f"{path}.pdmodel"):
+            return Path(f"{path}.pdmodel")
+    return path
 
 
 def _open(path: Path, name: str) -> FileBlob:

@@ -1,0 +1,36 @@
+"""Runs every benchmark and rewrites docs/benchmarks.md, or only prints the groups named.
+
+python -m benchmarks [GROUP...]
+"""
+
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.rows import GROUPS
+
+groups = {group.__name__: group for group in GROUPS}
+if not set(sys.argv[1:]) <= groups.keys():
+    sys.exit(f"{__doc__}\nGroups: {', '.join(groups)}")
+
+rows, notes = [], []
+for name in [name for name in os.environ if name.startswith("GRAPHKEY_")]:
+    del os.environ[name]
+with tempfile.TemporaryDirectory(prefix="graphkey-") as folder, contextlib.chdir(folder):
+    os.environ.update(
+        GRAPHKEY_DIR="cache",
+        GRAPHKEY_CONFIG=os.devnull,
+        PYTHONPATH=str(Path(__file__).resolve().parents[1]),
+        ORT_DISABLE_TELEMETRY="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        CI="true",  # switches off OpenVINO's telemetry
+    )
+    for name in sys.argv[1:] or groups:
+        for found in groups[name]():
+            (notes if isinstance(found, str) else rows).append(found)
+            print(found if isinstance(found, str) else report.line(found), flush=True)
+if not sys.argv[1:]:
+    report.write(rows, notes)

@@ -1,0 +1,97 @@
+"""The models that the benchmarks use. Each function runs in a child process."""
+
+import shutil
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from tests.support.models import real_model, scaler
+
+
+def real(name, path):
+    shutil.copyfile(real_model(name), path)
+
+
+def tiny(path):
+    onnx.save(scaler(), path)
+
+
+def _save(nodes, weights, path, **options):
+    ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in ("v0", "y")]
+    ports[1].type.tensor_type.shape.dim[0].dim_param = "n"
+    graph = helper.make_graph(nodes, "g", ports[:1], ports[1:], weights)
+    opsets = [helper.make_opsetid("", 18)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path, **options)
+
+
+def shaped(form, count, edited, path):
+    """Every hundredth node or so is an Erf, for `partition` to cut at."""
+    count, nodes = int(count), []
+
+    def add(inputs, output, operator="Elu"):
+        index = len(nodes)
+        slope = 2.0 if edited == "edited" and index // 3 == count // 6 else 0.5 + index % 7
+        if operator == "Elu" and index % 101 == 100:
+            nodes.append(helper.make_node("Erf", inputs, [output]))
+        else:
+            attributes = {"alpha": slope} if operator == "Elu" else {}
+            nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+
+    if form == "chain":
+        for i in range(count):
+            add([f"v{i}"], f"v{i + 1}")
+        last = [f"v{count}"]
+    elif form == "wide":
+        last = [f"v{i + 1}" for i in range(count)]
+        for name in last:
+            add(["v0"], name)
+    else:
+        for i in range(count // 3):
+            add([f"v{i}"], f"a{i}")
+            add([f"v{i}"], f"b{i}", "Neg")
+            add([f"a{i}", f"b{i}"], f"v{i + 1}", "Add")
+        last = [f"v{count // 3}"]
+    add(last, "y", "Sum")
+    _save(nodes, [], path)
+
+
+def weighty(megabytes, seed, path):
+    """Twenty large weights in one file, each of which stands twice."""
+    random = np.random.default_rng(int(seed))
+    arrays = [random.random(int(megabytes) * 12_500, np.float32) for _ in range(10)]
+    weights = [numpy_helper.from_array(arrays[i % 10], f"w{i}") for i in range(20)]
+    nodes = [helper.make_node("Add", [f"v{i}", f"w{i}"], [f"v{i + 1}"]) for i in range(20)]
+    _save([*nodes, helper.make_node("Erf", ["v20"], ["y"])], weights, path)
+
+
+def huge(path):
+    block = np.random.default_rng(0).bytes(100_000_000)
+    with open(f"{path}.data", "wb") as file:
+        file.writelines([block] * 22)
+    weight = TensorProto(name="w", data_type=1, dims=[550_000_000], data_location=1)
+    weight.external_data.add(key="location", value=path.rpartition("/")[2] + ".data")
+    _save([helper.make_node("Add", ["v0", "w"], ["y"])], [weight], path)
+
+
+def edited_minilm(edit, path):
+    model = onnx.load(real_model("minilm"))
+    last_layer = [node for node in model.graph.node if "layer.5/" in node.name]
+    if edit == "operator":
+        next(node for node in last_layer if node.op_type == "Erf").op_type = "Tanh"
+    used = {name for node in last_layer for name in node.input}
+    for tensor in model.graph.initializer:
+        if tensor.data_type == 1 and (edit == "all" or (edit == "layer" and tensor.name in used)):
+            tensor.raw_data = (np.frombuffer(tensor.raw_data, "f") * np.float32(1.01)).tobytes()
+    onnx.save(model, path)
+
+
+def many_entries(count, directory, path):
+    """Entries of another compiler, which take no time to build, around one real entry."""
+    import graphkey
+    from graphkey._key import Key
+
+    cache = graphkey.Cache(directory)
+    cache.compile(path)
+    for number in range(int(count) - 1):
+        cache.get_or_build(Key({"number": str(number)}, {}), lambda folder: b"code")

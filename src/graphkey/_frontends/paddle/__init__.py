@@ -1,0 +1,1 @@
+"""Paddle programs, read without importing paddle and without unpickling anything."""
