@@ -22,7 +22,7 @@ for name in [name for name in os.environ if name.startswith("GRAPHKEY_")]:
 with tempfile.TemporaryDirectory(prefix="graphkey-") as folder, contextlib.chdir(folder):
     os.environ.update(
         GRAPHKEY_DIR="cache",
-        GRAPHKEY_CONFIG=os.devnull,
+        XDG_CONFIG_HOME=folder,
         PYTHONPATH=str(Path(__file__).resolve().parents[1]),
         ORT_DISABLE_TELEMETRY="1",
         HF_HUB_DISABLE_TELEMETRY="1",

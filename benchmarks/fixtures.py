@@ -87,11 +87,17 @@ def edited_minilm(edit, path):
 
 
 def many_entries(count, directory, path):
-    """Entries of another compiler, which take no time to build, around one real entry."""
+    """One real entry among many small ones, which are put straight into the store."""
     import graphkey
-    from graphkey._key import Key
+    from graphkey._store.home import Home
+    from graphkey._store.local import Store
+    from graphkey._store.record import Record
+    from graphkey._store.staging import Staging
 
     cache = graphkey.Cache(directory)
     cache.compile(path)
+    store = Store(Home.open(cache._settings))
     for number in range(int(count) - 1):
-        cache.get_or_build(Key({"number": str(number)}, {}), lambda folder: b"code")
+        with Staging(store) as staging:
+            (staging.artifact / "code").write_bytes(b"code")
+            staging.publish(Record({"number": str(number)}, staging.files(), {}, {}, 0, 0))

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import threading
 from collections.abc import Iterable, Sequence
 
 from blake3 import blake3
@@ -100,6 +99,8 @@ def _hash_chunks(chunks: list[tuple[Blob, int, int]], total_bytes: int) -> list[
     # Threads live for one call: a pool would be left without workers in a forked child.
     helpers = []
     for _ in range(min(usable_cores(), _MAX_THREADS, total_bytes // (2 * CHUNK_BYTES)) - 1):
+        import threading  # here, as a hit hashes nothing large
+
         helper = threading.Thread(target=work, name="graphkey-hash")
         try:
             helper.start()

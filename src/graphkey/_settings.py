@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import platformdirs
+from typing import Any, NamedTuple
 
 from graphkey._errors import UsageError, unknown_name
 from graphkey._units import parse_flag, parse_seconds, parse_size
@@ -48,8 +46,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     dir: Path | None = None
     max_size: int = 10 * 1000**3  # 0 is no limit
     namespace: str = ""
@@ -57,13 +54,16 @@ class Settings:
     memo: bool = True
     shared: bool = False
     lock_timeout: float = 60.0
-    remote: str = field(default="", repr=False)  # a URL can hold a password
+    remote: str = ""
     remote_read_only: bool = False
     remote_timeout: float = 2.0
     remote_retry: float = 300.0
-    signing_key: str = field(default="", repr=False)
+    signing_key: str = ""
     trusted_keys: tuple[str, ...] = ()
     trust_unsigned: bool = False
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # a remote's URL can hold a password, and signing_key a key
 
     @classmethod
     def load(cls, **arguments: Any) -> Settings:
@@ -80,13 +80,19 @@ class Settings:
         return cls(**values)
 
 
-def home_folder(find: Callable[..., str]) -> Path | None:
-    """One of platformdirs' folders for graphkey, or None for a user without a home."""
-    try:
-        folder = Path(find("graphkey", appauthor=False))
-    except (RuntimeError, KeyError, OSError):
-        return None
-    return folder if folder.is_absolute() else None
+def home_folder(kind: str) -> Path | None:
+    """The user's "cache" or "config" folder for graphkey, or None for a user without a home."""
+    if sys.platform == "linux":  # importing platformdirs would add 4% to a whole process's start
+        base = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
+        folder = f"{base if os.path.isabs(base) else os.path.expanduser(f'~/.{kind}')}/graphkey"
+    else:
+        import platformdirs
+
+        try:
+            folder = getattr(platformdirs, f"user_{kind}_dir")("graphkey", appauthor=False)
+        except (RuntimeError, KeyError, OSError):
+            return None
+    return Path(folder) if os.path.isabs(folder) else None
 
 
 def _from_environment() -> dict[str, tuple[Any, str]]:
@@ -115,7 +121,7 @@ def _from_file() -> dict[str, tuple[Any, str]]:
     if named := os.environ.get("GRAPHKEY_CONFIG"):
         path = _path(named)
     else:
-        folder = home_folder(platformdirs.user_config_dir)
+        folder = home_folder("config")
         if folder is None or not os.path.isfile(path := folder / "config.toml"):
             return {}
     given = {}

@@ -7,7 +7,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -123,7 +122,7 @@ class Shelf:
             shutil.copytree(entry.artifact, staging.artifact, dirs_exist_ok=True)
             change(staging.artifact)
             staging.start_syncing()
-            record = replace(entry.record, files=staging.files(), created=time.time())
+            record = entry.record._replace(files=staging.files(), created=time.time())
             self._check_size(record.size)
             if (
                 record.files != entry.record.files

@@ -148,9 +148,9 @@ def test_the_backend_misses_hits_and_never_serves_a_replaced_model(network, cach
     assert sorted(path.name for path in tmp_path.iterdir()) == ["b.json", "b.pdiparams"]
 
 
-def test_a_program_without_parameters(cache, tmp_path):
+def test_a_program_without_parameters_is_one_that_paddle_cannot_save(cache, tmp_path):
     result = cache.compile(export(paddle.nn.ReLU(), tmp_path / "a"), "paddle")
-    assert result.outcome == "miss"
+    assert result.outcome == "bypass"
     np.testing.assert_array_equal(*result.run({"x": X}).values(), np.maximum(X, 0))
 
 

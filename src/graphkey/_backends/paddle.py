@@ -85,8 +85,8 @@ class Paddle(Backend):
             for path, blob in zip(
                 paths, (source.main, source.companions.get(PADDLE_PARAMETERS)), strict=True
             ):
-                with open(path, "wb") as file:
-                    if blob is not None:
+                if blob is not None:
+                    with open(path, "wb") as file:
                         blob.write_to(file)
             config = _config(request, *paths)
             if save_to:

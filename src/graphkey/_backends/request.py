@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 ShapesLike = Mapping[str, str | Iterable[int]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """A model to compile, with its options and fixed shapes."""
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._identity.fingerprint import Fingerprint
 
@@ -11,8 +10,7 @@ if TYPE_CHECKING:
     from graphkey._identity.digests import Identity
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     fingerprint: Fingerprint
     format: str
     ir_version: int
@@ -45,7 +43,9 @@ class Summary:
 
     def to_json(self) -> dict[str, Any]:
         digests = self.fingerprint
-        return vars(self) | {"fingerprint": [digests.structure, digests.computation, digests.model]}
+        return self._asdict() | {
+            "fingerprint": [digests.structure, digests.computation, digests.model]
+        }
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Summary:

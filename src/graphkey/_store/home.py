@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-from dataclasses import dataclass
 from pathlib import Path
-
-import platformdirs
+from typing import NamedTuple
 
 from graphkey._errors import StoreError
 from graphkey._settings import Settings, home_folder
@@ -19,14 +17,13 @@ _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _BACKUP_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by graphkey.\n"
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(NamedTuple):
     root: Path
     shared: bool = False
 
     @classmethod
     def open(cls, settings: Settings) -> Home:
-        directory = settings.dir or home_folder(platformdirs.user_cache_dir)
+        directory = settings.dir or home_folder("cache")
         if directory is None or not (settings.dir or _exists_or_can(directory / ROOT_NAME)):
             return cls.temporary()
         home = cls(directory / ROOT_NAME, settings.shared)
@@ -58,7 +55,7 @@ class Home:
             self._create_root()
         folder = self.root / name
         if not folder.is_dir():
-            self._make(folder, self.folder_mode())
+            self._create(folder, self.folder_mode())
         return folder
 
     def folder_mode(self) -> int:
@@ -72,14 +69,14 @@ class Home:
         directory = self.root.parent
         directory.mkdir(mode=0o770 if self.shared else 0o700, parents=True, exist_ok=True)
         inherited = stat.S_IMODE(os.stat(directory).st_mode) & 0o2777
-        if self._make(self.root, inherited if self.shared else 0o700):
+        if self._create(self.root, inherited if self.shared else 0o700):
             tag = self.root / "CACHEDIR.TAG"
             tag.touch(mode=0o644)
             tag.write_bytes(_BACKUP_TAG)
         if not self.shared:
             self._check_private()
 
-    def _make(self, folder: Path, mode: int) -> bool:
+    def _create(self, folder: Path, mode: int) -> bool:
         try:
             folder.mkdir(mode=mode)
         except FileExistsError:

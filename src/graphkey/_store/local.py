@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from graphkey._atomic import sync_path
 from graphkey._blob import FileBlob, Stamp
@@ -19,8 +19,7 @@ from graphkey._store.record import Record, key_digest
 RECORD, SIGNATURE, ARTIFACT = "record", "signature", "artifact"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     folder: Path
     record: Record
     stamp: Stamp  # of the record's file, which tells this build from a later one
@@ -72,7 +71,7 @@ class Store:
             blobs = [FileBlob.at(entry.artifact / name) for name in files]
             seen = [[*blob.stamp, files[n]["digest"]] for n, blob in zip(files, blobs, strict=True)]
             if trust_stamps and self.notes.get("checked", entry.folder.name) == seen:
-                return replace(entry, checked=tuple(blobs))
+                return entry._replace(checked=tuple(blobs))
             digests = content_digests(blobs)
         except (OSError, GraphkeyError) as error:
             raise StoreError(f"its artifact cannot be read: {one_line(error)}") from error
@@ -89,7 +88,7 @@ class Store:
                 for blob in blobs:
                     sync_path(Path(blob.path))
             self.notes.put("checked", entry.folder.name, seen)
-        return replace(entry, checked=tuple(blobs))
+        return entry._replace(checked=tuple(blobs))
 
     def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
         """A sound entry, or None. Raises StoreError for a damaged one."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from graphkey._digest import record, texts
+from graphkey._digest import encode, record, texts
 from graphkey._errors import StoreError
 from graphkey._store.home import FORMAT_VERSION
 from graphkey._store.sealed import seal, unseal
@@ -20,8 +19,7 @@ def key_digest(components: Mapping[str, str]) -> str:
     return record("key", components=texts(text for pair in pairs for text in pair)).hex()
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     key: dict[str, str]
     files: dict[str, dict[str, Any]]  # by path within the artifact: its "size" and "digest"
     details: dict[str, Any]  # the backend's own
@@ -34,7 +32,7 @@ class Record:
         return sum(file["size"] for file in self.files.values())
 
     def encode(self) -> bytes:
-        return seal({"format": FORMAT_VERSION} | vars(self))
+        return seal({"format": FORMAT_VERSION} | self._asdict())
 
     @classmethod
     def decode(cls, data: bytes) -> Record:
@@ -43,15 +41,15 @@ class Record:
         if not isinstance(fields, dict) or fields.get("format") != FORMAT_VERSION:
             raise StoreError(f"its record is not of format {FORMAT_VERSION}")
         try:
-            decoded = cls(**{name: fields[name] for name in cls.__annotations__})
+            decoded = cls(**{name: fields[name] for name in cls._fields})
             well_formed = (
                 isinstance(decoded.details, dict)
                 and all(type(v) is str for v in (*decoded.key.values(), *decoded.source.values()))
                 and all(0 <= time < 1e11 for time in (decoded.created, decoded.compile_seconds))
                 and all(type(f["size"]) is int and f["size"] >= 0 for f in decoded.files.values())
                 and all(_is_digest(file["digest"]) for file in decoded.files.values())
-                and key_digest(decoded.key)
             )
+            encode("".join([*decoded.key, *decoded.key.values()]))
         except (KeyError, TypeError, AttributeError, ValueError):
             well_formed = False
         if not well_formed:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,8 @@ _FIRST_VERSION_THAT_MAPS = (1, 26)
 
 def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
     summary = request._summary
-    if summary.format == "ort":
+    # Fixing its shapes, or asking for ONNX, makes an `.ort` file ONNX again.
+    if summary.format == "ort" and not request.shapes and request.options.form != "onnx":
         return [_copy]
     version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
     forms = ["ort"] if on_cpu and request._source.size < _ORT_MAX_BYTES else []
@@ -79,12 +79,8 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
 
 def _copy(request: Request, folder: Path) -> Details:
     """An `.ort` file is compiled already, but only a copy that never changes is safe to map."""
-    with request.model_file() as path:
-        shutil.copyfile(path, folder / f"model{path.suffix}")
-    if path.suffix == ".onnx":  # its shapes were fixed, so it is ONNX again
-        (folder / "model.onnx").unlink()
-        return _save("ort", False, {}, request, folder)
-    (folder / f"model{path.suffix}").rename(folder / "model.ort")
+    with open(folder / "model.ort", "wb") as file:
+        request._source.main.write_to(file)
     return {"form": "ort", "as_given": True}
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as wrapper
@@ -28,7 +27,7 @@ _RUN_TIME = re.compile(
     r"|use_per_session_threads|dynamic_block_base|force_spinning_stop|use_env_allocators)"
 )
 # Keyed entries that are known to refer to no node or value. Any other may, so names join the key.
-_NAMELESS = re.compile(
+_NAMELESS = (
     r"(optimization|mlas)\..*|session\.((disable|enable|qdq|use|function_expansion)_.*"
     r"|set_denormal_as_zero|qdqisint8allowed|x64quantprecision|strict_shape_type_inference"
     r"|allow_released_opsets_only|graph_optimization.*|load_model_format)"
@@ -54,8 +53,7 @@ class OpaqueOptionsError(UncacheableError):
     worth_a_warning = True  # one word fixes it
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     properties: dict[str, Any]
     calls: list[Call]
     providers: dict[str, dict[str, str]]
@@ -98,7 +96,7 @@ class Setup:
         if form := str(rest.pop("artifact_format", "")):
             if form not in ("ort", "onnx"):
                 raise unknown_name("artifact_format", form, ("ort", "onnx"))
-            setup = replace(setup, form=form)
+            setup = setup._replace(form=form)
         for name, value in rest.items():
             provider, _, option = name.partition(".")
             if name in PROPERTIES:
@@ -168,7 +166,11 @@ class Setup:
                 name in ("add_initializer", "register_custom_ops_library") for name, _ in self.calls
             )
             or any(
-                not (_RUN_TIME.fullmatch(name) or _NAMELESS.fullmatch(name) or name == DATA_FOLDER)
+                not (
+                    _RUN_TIME.fullmatch(name)
+                    or re.fullmatch(_NAMELESS, name)
+                    or name == DATA_FOLDER
+                )
                 for name in config
             )
         )

@@ -124,9 +124,10 @@ class _Reader:
             message = CLASSES[kind].FromString(data)
         except DecodeError as error:
             raise ModelError("it is not an ONNX model, or is damaged: invalid protobuf") from error
-        size = message.ByteSize()
         message.DiscardUnknownFields()
-        self._unread |= message.ByteSize() != size
+        # Most files are written as protobuf would write them, and then one comparison settles it.
+        if (known := message.SerializeToString()) != data:
+            self._unread |= CLASSES[kind].FromString(data).ByteSize() != len(known)
         return message
 
     def _use_opsets(self, imports: Any, inherited: Mapping[str, int]) -> dict[str, int]:

@@ -65,6 +65,7 @@ def read_paddle(source: Source) -> Model:
         reader.bind_parameters(source)
     except (
         ValueError,
+        OverflowError,
         TypeError,
         LookupError,
         AttributeError,
@@ -80,11 +81,11 @@ def read_paddle(source: Source) -> Model:
 
 def parameter_name(op: Any) -> str | None:
     if op["#"] == "p":
-        return str(op["A"][3])
+        return _text(op["A"][3])
     if op["#"] in ("0.parameter", "1.data"):
         named = {item["N"]: item["AT"].get("D") for item in op["A"] + op.get("OA", [])}
         if op["#"] == "0.parameter" or any(flag["D"] for flag in named.get("persistable", ())):
-            return str(named.get("parameter_name") or named["name"])
+            return _text(named.get("parameter_name") or named["name"])
     return None
 
 
@@ -134,13 +135,13 @@ class _Reader:
             if op["#"] == "2.yield":
                 graph.outputs = [Port(value) for value in inputs]
             elif op["#"] in ("1.data", "1.feed") and depth == 0:
-                value = self._define(scope, results[0]["%"], Value(str(_setting(op, "name"))))
+                value = self._define(scope, results[0]["%"], Value(_text(_setting(op, "name"))))
                 graph.inputs.append(Port(value, self._type(results[0]["TT"])))
             elif op["#"] in ("1.fetch", "0.shadow_output") and depth == 0:
                 # One node for both spellings. It also lets a value be fetched under two names.
                 node = Node(Operator("graphkey", "output", 1), inputs, ())
                 node.outputs = [
-                    Value(str(_setting(op, "name") or _setting(op, "output_name")), node)
+                    Value(_text(_setting(op, "name") or _setting(op, "output_name")), node)
                 ]
                 graph.nodes.append(node)
                 fetched.append((int(_setting(op, "col") or 0), node))
@@ -169,7 +170,7 @@ class _Reader:
         graph: Graph,
         depth: int,
     ) -> Node:
-        node = Node(self._operator(op), inputs, (), str(_setting(op, "struct_name") or ""))
+        node = Node(self._operator(op), inputs, (), _text(_setting(op, "struct_name") or ""))
         if regions := op.get("regions"):
             node.subgraphs = [
                 self.block(b, scope, depth + 1) for region in regions for b in region["blocks"]
@@ -208,9 +209,9 @@ class _Reader:
         listed = [item for item in op["A"] + op.get("OA", []) if item["N"] not in _IGNORED]
         key = (op["#"], repr(listed))
         if key not in self._operators:
-            dialect, _, name = op["#"].partition(".")
+            dialect, _, name = _text(op["#"]).partition(".")
             attributes = sorted(
-                (_attribute(item["N"], item["AT"]) for item in listed), key=lambda a: a.name
+                (_attribute(_text(item["N"]), item["AT"]) for item in listed), key=lambda a: a.name
             )
             seeded = _setting(op, "seed") is not None and not _setting(op, "is_test")
             self._operators[key] = Operator(
@@ -232,6 +233,11 @@ class _Reader:
                 )
                 self._types[key] = ValueType("tensor", DTYPES[element["#"]], shape, None, unusual)
         return self._types[key]
+
+
+def _text(value: Any) -> str:
+    """JSON can hold anything where a name belongs, half a surrogate pair included."""
+    return str.encode(value).decode()
 
 
 def _setting(op: Any, name: str) -> Any:
