@@ -271,6 +271,17 @@ def test_bytes_find_their_external_data_where_onnxruntime_does(tmp_path, monkeyp
         ]
 
 
+def test_a_data_folder_given_for_a_file_is_left_to_onnxruntime(tmp_path, cache):
+    path = save_scaler(tmp_path / "a", 3, external=True)
+    save_scaler(tmp_path / "b", 4, external=True)
+    folder = {"session.model_external_initializers_file_folder_path": str(tmp_path / "b")}
+    expected = factor_of(onnxruntime.InferenceSession(path, options_with(**folder)))
+    cache.compile(path)
+    session, result = graphkey.InferenceSession(path, options_with(**folder)), cache.compile(path, options=folder)
+    assert (session.cache_result.outcome, factor_of(session)) == ("bypass", expected)
+    assert (result.outcome, factor_of(result)) == ("bypass", expected)
+
+
 def test_unseeded_draws_follow_set_seed_on_a_hit():
     model = parse(
         """g (float[4] x) => (float[4] a, float[4] b) {

@@ -10,7 +10,7 @@ import onnxruntime
 from graphkey._backends.hardware import cpu
 from graphkey._backends.onnxruntime import optimized, providers
 from graphkey._backends.onnxruntime.sessions import interface, open_session, run_session
-from graphkey._backends.onnxruntime.setup import Setup
+from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Backend, Details, Recipe
 from graphkey._backends.request import Request
 from graphkey._digest import encode
@@ -49,6 +49,10 @@ class OnnxRuntime(Backend):
         setup: Setup = request.options
         if "com.microsoft.EPContext" in request._summary.operators:
             raise UncacheableError("the model is compiled already: it holds EPContext nodes")
+        # onnxruntime's releases differ on whether that option also moves a file's data.
+        source, folder = request._source, setup.config.get(DATA_FOLDER)
+        if folder and source.companions and (source.path or folder != source.data_folder):
+            raise UncacheableError(f"{DATA_FOLDER} is understood only for a session from bytes")
         profiled = providers.profiled_values(setup.providers)
         return setup.refers_to_names() or not profiled <= request._summary.input_shapes.keys()
 

@@ -1,0 +1,60 @@
+"""Runs the examples of the manual, each page in order in a folder of its own."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from graphkey._cli.main import _COMMANDS
+from graphkey._settings import Settings
+from tests.support.models import save_scaler
+from tests.support.processes import ROOT, finish, spawn
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```(python|sh|toml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.M)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    save_scaler(tmp_path, 2)
+    save_scaler(tmp_path, 3, name="tuned.onnx")
+    shutil.copytree(ROOT / "tests" / "data" / "paddle", tmp_path / "paddle")
+    (tmp_path / "app.py").write_text("import onnxruntime; onnxruntime.InferenceSession('model.onnx')")
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    for language, code in examples(page):
+        if language == "toml":
+            name = re.match(r"# (\w+\.toml)", code)
+            (tmp_path / (name[1] if name else "example.toml")).write_text(code)
+            if name and name[1] == "config.toml":
+                shutil.copy(tmp_path / name[1], os.environ["GRAPHKEY_CONFIG"])
+                assert Settings.load().lock_timeout == 600
+            continue
+        if any(importlib.util.find_spec(backend) is None for backend in re.findall(r"--backend (\w+)", code)):
+            continue
+        command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert (done.returncode, "error" in done.stderr) == (0, False), f"{code}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_command_and_setting_is_in_the_reference():
+    reference = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    assert [name for name in (*_COMMANDS, *Settings._fields) if f"`{name}" not in reference] == []
+
+
+def test_the_demo_misses_hits_and_notices_new_weights():
+    lines = finish(spawn(ROOT / "examples" / "quickstart.py")).stdout
+    assert re.findall(r"ms  (\w+):", lines) == ["miss", "hit", "hit", "miss"]
