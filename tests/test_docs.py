@@ -18,17 +18,25 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
-    return re.findall(r"^```(python|sh|toml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.M)
+    return re.findall(
+        r"^```(python|sh|toml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.M
+    )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path):
     save_scaler(tmp_path, 2)
     save_scaler(tmp_path, 3, name="tuned.onnx")
     shutil.copytree(ROOT / "tests" / "data" / "paddle", tmp_path / "paddle")
-    (tmp_path / "app.py").write_text("import onnxruntime; onnxruntime.InferenceSession('model.onnx')")
+    (tmp_path / "app.py").write_text(
+        "import onnxruntime; onnxruntime.InferenceSession('model.onnx')"
+    )
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
-    environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    environment = os.environ | {
+        "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    }
     for language, code in examples(page):
         if language == "toml":
             name = re.match(r"# (\w+\.toml)", code)
@@ -37,10 +45,15 @@ def test_the_examples_run(page, tmp_path):
                 shutil.copy(tmp_path / name[1], os.environ["GRAPHKEY_CONFIG"])
                 assert Settings.load().lock_timeout == 600
             continue
-        if any(importlib.util.find_spec(backend) is None for backend in re.findall(r"--backend (\w+)", code)):
+        if any(
+            importlib.util.find_spec(backend) is None
+            for backend in re.findall(r"--backend (\w+)", code)
+        ):
             continue
         command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
         assert (done.returncode, "error" in done.stderr) == (0, False), f"{code}\n{done.stderr}"
 
 

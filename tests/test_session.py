@@ -277,7 +277,10 @@ def test_a_data_folder_given_for_a_file_is_left_to_onnxruntime(tmp_path, cache):
     folder = {"session.model_external_initializers_file_folder_path": str(tmp_path / "b")}
     expected = factor_of(onnxruntime.InferenceSession(path, options_with(**folder)))
     cache.compile(path)
-    session, result = graphkey.InferenceSession(path, options_with(**folder)), cache.compile(path, options=folder)
+    session, result = (
+        graphkey.InferenceSession(path, options_with(**folder)),
+        cache.compile(path, options=folder),
+    )
     assert (session.cache_result.outcome, factor_of(session)) == ("bypass", expected)
     assert (result.outcome, factor_of(result)) == ("bypass", expected)
 
