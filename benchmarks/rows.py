@@ -101,6 +101,7 @@ def sessions():
         in_child(BY_HAND + "".join(f"save({path!r}, {each!r})\n" for each in artifacts))
         cached = f"kept = graphkey.InferenceSession({path!r})"
         plain = f"kept = onnxruntime.InferenceSession({path!r})"
+        in_child(f"import graphkey; {cached}")  # a process that has compiled allocates faster
         us, slow, *by_hand = race(
             ours(cached),
             Call("no cache", BY_HAND, plain),
