@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import graphkey
-from graphkey import _blob
+from graphkey._base import blob
 
 settings.register_profile(
     "seeded",
@@ -69,5 +69,5 @@ def quick_settling(monkeypatch):
     """Files count as old after 30 ms, which is still longer than a tick of the kernel's clock."""
     import time
 
-    monkeypatch.setattr(_blob, "SETTLE_NS", 30_000_000)
+    monkeypatch.setattr(blob, "SETTLE_NS", 30_000_000)
     return lambda: time.sleep(0.05)

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
+from graphkey._base.settings import Settings
 from graphkey._cli.main import _COMMANDS
-from graphkey._settings import Settings
 from tests.support.models import save_scaler
 from tests.support.processes import ROOT, finish, spawn
 

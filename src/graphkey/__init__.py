@@ -9,20 +9,20 @@ TYPE_CHECKING = False  # as in `typing`, which every child of `graphkey run` wou
 if TYPE_CHECKING:
     from graphkey._backends.protocol import Backend
     from graphkey._backends.request import Request
-    from graphkey._cache import Cache
-    from graphkey._convert import convert
-    from graphkey._diff.compare import diff
-    from graphkey._dot import dot
-    from graphkey._errors import GraphkeyError, UncacheableError
-    from graphkey._hook.finder import install
+    from graphkey._base.errors import GraphkeyError, UncacheableError
+    from graphkey._cache.cache import Cache
+    from graphkey._cache.result import Result
     from graphkey._identity.fingerprint import Fingerprint
-    from graphkey._ids import IdGenerator
-    from graphkey._memo import fingerprint
+    from graphkey._keys.ids import IdGenerator
+    from graphkey._keys.memo import fingerprint
     from graphkey._partition.partitions import partition
-    from graphkey._result import Result
-    from graphkey._rewrite.dedup import dedup
-    from graphkey._rewrite.ir_pass import DedupPass
-    from graphkey._session import InferenceSession, SessionOptions
+    from graphkey._session.finder import install
+    from graphkey._session.session import InferenceSession, SessionOptions
+    from graphkey._tools.convert import convert
+    from graphkey._tools.dedup.dedup import dedup
+    from graphkey._tools.dedup.ir_pass import DedupPass
+    from graphkey._tools.diff.compare import diff
+    from graphkey._tools.dot import dot
     from graphkey._warm.warm import warm
 
 __all__ = [
@@ -51,22 +51,22 @@ __all__ = [
 # Each name is imported on first use, so that a hit pays only for what it needs.
 _HOMES = {
     "Backend": "_backends.protocol",
-    "Cache": "_cache",
-    "DedupPass": "_rewrite.ir_pass",
+    "Cache": "_cache.cache",
+    "DedupPass": "_tools.dedup.ir_pass",
     "Fingerprint": "_identity.fingerprint",
-    "GraphkeyError": "_errors",
-    "IdGenerator": "_ids",
-    "InferenceSession": "_session",
+    "GraphkeyError": "_base.errors",
+    "IdGenerator": "_keys.ids",
+    "InferenceSession": "_session.session",
     "Request": "_backends.request",
-    "Result": "_result",
-    "SessionOptions": "_session",
-    "UncacheableError": "_errors",
-    "convert": "_convert",
-    "dedup": "_rewrite.dedup",
-    "diff": "_diff.compare",
-    "dot": "_dot",
-    "fingerprint": "_memo",
-    "install": "_hook.finder",
+    "Result": "_cache.result",
+    "SessionOptions": "_session.session",
+    "UncacheableError": "_base.errors",
+    "convert": "_tools.convert",
+    "dedup": "_tools.dedup.dedup",
+    "diff": "_tools.diff.compare",
+    "dot": "_tools.dot",
+    "fingerprint": "_keys.memo",
+    "install": "_session.finder",
     "partition": "_partition.partitions",
     "warm": "_warm.warm",
 }

@@ -9,8 +9,8 @@ import pytest
 from blake3 import blake3
 
 from graphkey import fingerprint
-from graphkey._blob import MemoryBlob
-from graphkey._digest import content_digests
+from graphkey._base.blob import MemoryBlob
+from graphkey._base.digest import content_digests
 from tests.support.processes import ROOT
 
 SPECIFICATION = (ROOT / "docs" / "hash-spec.md").read_text(encoding="utf-8")

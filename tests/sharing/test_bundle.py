@@ -6,9 +6,9 @@ import pytest
 
 import graphkey
 from graphkey._store.sealed import seal, unseal
+from tests.cache.test_incremental import checked, network
 from tests.support.models import save_scaler, scaler
 from tests.support.processes import cli, cli_json, error_line
-from tests.test_incremental import checked, network
 
 
 def test_chosen_models_move_to_another_cache(tmp_path, cache, machine, started):

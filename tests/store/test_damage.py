@@ -159,9 +159,9 @@ def test_a_read_only_cache_hits_and_then_reads_no_weights(tmp_path, cache_dir, q
     # A copy has new inodes, as the layer of an image has.
     shutil.copytree(tmp_path / "built", cache_dir)
     read_only = mounted(f"mount --bind -o ro {cache_dir} {cache_dir}")
-    settled = "import graphkey._blob; graphkey._blob.SETTLE_NS = 0\n"
+    settled = "import graphkey._base.blob; graphkey._base.blob.SETTLE_NS = 0\n"
     first = start(path, settled, **read_only)
-    second = start(path, settled + "del graphkey._blob.FileBlob._open\n", **read_only)
+    second = start(path, settled + "del graphkey._base.blob.FileBlob._open\n", **read_only)
     assert [(r["outcome"], r["y"], r["warnings"]) for r in (first, second)] == [
         ("hit", [2.0], [])
     ] * 2

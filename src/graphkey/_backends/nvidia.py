@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterator
 
-from graphkey._errors import UncacheableError
+from graphkey._base.errors import UncacheableError
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 

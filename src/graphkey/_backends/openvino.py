@@ -13,8 +13,8 @@ import openvino
 from graphkey._backends.hardware import cpu
 from graphkey._backends.protocol import Backend, Details
 from graphkey._backends.request import Request
-from graphkey._errors import UncacheableError
-from graphkey._key import environment, option_text
+from graphkey._base.errors import UncacheableError
+from graphkey._keys.key import environment, option_text
 
 _BLOB = "model.blob"
 _RUN_TIME = frozenset({"INFERENCE_NUM_THREADS", "LOG_LEVEL", "ENABLE_CPU_PINNING"})

@@ -10,9 +10,9 @@ from typing import Any
 
 from graphkey._backends.protocol import Backend, Details
 from graphkey._backends.request import Request
-from graphkey._errors import UsageError
+from graphkey._base.errors import UsageError
 from graphkey._frontends.source import PADDLE_PARAMETERS
-from graphkey._key import environment, option_text
+from graphkey._keys.key import environment, option_text
 
 _PROGRAM, _PARAMETERS = "_optimized.json", "_optimized.pdiparams"
 # A predictor keeps its inputs and outputs in itself.

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphkey._backends.hardware import cpu
 from graphkey._backends.request import Request
-from graphkey._key import option_text
+from graphkey._keys.key import option_text
 
 Details = dict[str, Any]
 Recipe = Callable[[Request, Path], Details | None]

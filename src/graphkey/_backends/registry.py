@@ -6,7 +6,7 @@ import sys
 from typing import Any, cast
 
 from graphkey._backends.protocol import Backend
-from graphkey._errors import GraphkeyError, missing_extra, one_line, unknown_name
+from graphkey._base.errors import GraphkeyError, missing_extra, one_line, unknown_name
 
 ENTRY_POINT_GROUP = "graphkey.backends"
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphkey._errors import UsageError, unknown_name
+from graphkey._base.errors import UsageError, unknown_name
+from graphkey._base.units import format_shape, parse_shape
 from graphkey._frontends.source import Source
 from graphkey._identity.summary import Summary
-from graphkey._units import format_shape, parse_shape
 
 if TYPE_CHECKING:
     from graphkey._graph.model import Model

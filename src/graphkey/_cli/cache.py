@@ -5,12 +5,12 @@ import time
 
 import click
 
-from graphkey._cache import Cache
+from graphkey._base.errors import UsageError
+from graphkey._base.units import format_seconds, format_size
+from graphkey._cache.cache import Cache
 from graphkey._cli.flags import model_path
 from graphkey._cli.output import counted, json_flag, say, say_json, say_table, working
-from graphkey._errors import UsageError
 from graphkey._store.housekeeping import EntryInfo, Removal
-from graphkey._units import format_seconds, format_size
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Only report; remove nothing.")
 

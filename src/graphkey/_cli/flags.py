@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from graphkey._errors import UsageError
+from graphkey._base.errors import UsageError
 
 model_path = click.Path(readable=False)
 

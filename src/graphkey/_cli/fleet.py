@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 import graphkey
+from graphkey._base.units import format_seconds, format_shape
 from graphkey._cli.flags import model_path
 from graphkey._cli.output import json_flag, say, say_json, say_table, working
-from graphkey._units import format_seconds, format_shape
 
 
 @click.command()

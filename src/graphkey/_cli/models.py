@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from graphkey._backends.registry import backend_names, find_backend
-from graphkey._cache import Cache
+from graphkey._base.errors import GraphkeyError, ModelError
+from graphkey._base.units import format_seconds
+from graphkey._cache.cache import Cache
 from graphkey._cli.flags import model_path, request_flags
 from graphkey._cli.output import json_flag, say, say_json, say_table, working
-from graphkey._errors import GraphkeyError, ModelError
 from graphkey._identity.fingerprint import LEVELS
-from graphkey._memo import fingerprint
-from graphkey._units import format_seconds
+from graphkey._keys.memo import fingerprint
 
 
 @click.command("hash")

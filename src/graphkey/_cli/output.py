@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from graphkey._errors import printable
+from graphkey._base.errors import printable
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

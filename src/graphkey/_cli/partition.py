@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphkey._atomic import output_folder
+from graphkey._base.atomic import output_folder
+from graphkey._base.errors import UsageError, unknown_name
 from graphkey._cli.flags import backend_flag, model_path
 from graphkey._cli.output import json_flag, say_json, say_table, working
-from graphkey._errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
     from graphkey._partition.partitions import Supports

@@ -12,11 +12,11 @@ from types import FrameType
 
 import click
 
-from graphkey import _hook
+from graphkey import _session
+from graphkey._base.errors import UsageError
+from graphkey._base.settings import RUN_LOG
+from graphkey._base.units import format_seconds
 from graphkey._cli.output import counted, say
-from graphkey._errors import UsageError
-from graphkey._settings import RUN_LOG
-from graphkey._units import format_seconds
 
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
@@ -29,7 +29,7 @@ def run(command: tuple[str, ...], summary: bool) -> int:
     program = shutil.which(command[0])
     if program is None:
         raise UsageError(f"{command[0]} is not a program that can be run.")
-    paths = [str(Path(_hook.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
+    paths = [str(Path(_session.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     if not summary and os.name != "nt":
         # Python ignores these two, and an ignored signal would stay so in the program.

@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 import graphkey
-from graphkey._atomic import output_file
+from graphkey._base.atomic import output_file
+from graphkey._base.errors import UsageError
+from graphkey._base.units import format_size
 from graphkey._cli.flags import model_path, shape_flag
 from graphkey._cli.output import counted, json_flag, say, say_json, working
 from graphkey._cli.partition import support_flags, supports_from
-from graphkey._errors import UsageError
 from graphkey._identity.fingerprint import LEVELS
-from graphkey._units import format_size
 
 
 def write_text(text: str, output: str | None) -> None:

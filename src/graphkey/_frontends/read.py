@@ -1,6 +1,6 @@
 """Picks the reader for a source, and says what a file is when it is no model."""
 
-from graphkey._errors import ModelError
+from graphkey._base.errors import ModelError
 from graphkey._frontends.source import Source, is_paddle_program
 from graphkey._graph.model import Model, Value
 from graphkey._graph.types import UNKNOWN, ValueType

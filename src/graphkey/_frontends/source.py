@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from graphkey._blob import FileBlob, MemoryBlob, Stamp, Stored
-from graphkey._errors import ModelError, UsageError
+from graphkey._base.blob import FileBlob, MemoryBlob, Stamp, Stored
+from graphkey._base.errors import ModelError, UsageError
 
 ModelLike = Any
 """A path, `bytes`, an `onnx.ModelProto` or a Paddle program. Naming those would import them."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphkey._errors import ModelError
+from graphkey._base.errors import ModelError
 from graphkey._graph.model import ABSENT, Graph, Node, Value
 
 _NEW, _OPEN, _DONE = 0, 1, 2

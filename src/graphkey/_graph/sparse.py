@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphkey._blob import Blob
-from graphkey._errors import ModelError
+from graphkey._base.blob import Blob
+from graphkey._base.errors import ModelError
 from graphkey._graph.tensor import Tensor, byte_size, element_count
 from graphkey._graph.types import ELEMENT_BITS
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from graphkey._blob import Blob, MemoryBlob
-from graphkey._digest import framed
-from graphkey._errors import ModelError
+from graphkey._base.blob import Blob, MemoryBlob
+from graphkey._base.digest import framed
+from graphkey._base.errors import ModelError
 from graphkey._graph.types import ELEMENT_BITS, ValueType
 
 if TYPE_CHECKING:

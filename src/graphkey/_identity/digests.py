@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from graphkey._digest import encode, framed, integers, record, texts
-from graphkey._errors import ModelError
+from graphkey._base.digest import encode, framed, integers, record, texts
+from graphkey._base.errors import ModelError
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import Function, Model, Node, OperatorId
 from graphkey._identity.fingerprint import Fingerprint

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphkey._digest import content_digests, encode, framed, integers, record, texts
+from graphkey._base.digest import content_digests, encode, framed, integers, record, texts
 from graphkey._graph.model import Attribute, Model, Operator
 from graphkey._graph.tensor import Tensor
 from graphkey._graph.types import Dimension, ValueType

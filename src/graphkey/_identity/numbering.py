@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from graphkey._digest import integers, record, texts
+from graphkey._base.digest import integers, record, texts
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import ABSENT, Graph, Node, Port, Value
 from graphkey._identity.leaves import Leaves

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graphkey._digest import integers, record
-from graphkey._errors import UsageError
+from graphkey._base.digest import integers, record
+from graphkey._base.errors import UsageError
 from graphkey._frontends.read import value_types
 from graphkey._graph.copy import Copier
 from graphkey._graph.layout import Layout

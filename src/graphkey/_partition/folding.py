@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkey._blob import MemoryBlob
+from graphkey._base.blob import MemoryBlob
 from graphkey._graph.model import Node, Value
 from graphkey._graph.tensor import Tensor
 from graphkey._graph.types import ValueType

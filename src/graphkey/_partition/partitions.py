@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from graphkey._errors import ModelError
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx import writer
 from graphkey._frontends.read import identify
 from graphkey._frontends.source import ModelLike, Source

@@ -12,8 +12,9 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any, cast
 
-from graphkey._atomic import output_file
-from graphkey._errors import StoreError, one_line
+from graphkey._base.atomic import output_file
+from graphkey._base.errors import StoreError, one_line
+from graphkey._base.units import format_size
 from graphkey._sharing.receiving import check_received, receive_file
 from graphkey._sharing.trust import Envelope, Trust
 from graphkey._store.home import FORMAT_VERSION
@@ -21,7 +22,6 @@ from graphkey._store.local import Entry, Store
 from graphkey._store.record import DIGEST_PATTERN
 from graphkey._store.sealed import MAX_BYTES
 from graphkey._store.staging import Staging
-from graphkey._units import format_size
 
 _INDEX = "graphkey-bundle.json"
 _CHUNK_BYTES = 1024 * 1024

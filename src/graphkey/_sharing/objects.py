@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from graphkey._errors import StoreError, UsageError, missing_extra
+from graphkey._base.errors import StoreError, UsageError, missing_extra
 from graphkey._store.home import ROOT_NAME
 
 T = TypeVar("T")

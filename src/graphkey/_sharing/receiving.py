@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphkey._errors import StoreError
+from graphkey._base.errors import StoreError
 from graphkey._store.record import Record
 from graphkey._store.staging import Staging
 

@@ -11,10 +11,11 @@ from collections import defaultdict
 
 import filelock
 
-from graphkey import _log
-from graphkey._digest import hex_digest
-from graphkey._errors import GraphkeyError, StoreError, UsageError
-from graphkey._settings import Settings
+from graphkey._base import log
+from graphkey._base.digest import hex_digest
+from graphkey._base.errors import GraphkeyError, StoreError, UsageError
+from graphkey._base.settings import Settings
+from graphkey._base.units import format_seconds
 from graphkey._sharing.objects import AbsentError, Objects, UnreachableError
 from graphkey._sharing.receiving import check_received, receive_file
 from graphkey._sharing.trust import Envelope, Trust
@@ -23,7 +24,6 @@ from graphkey._store.local import Entry, Store
 from graphkey._store.record import DIGEST_PATTERN, Record
 from graphkey._store.sealed import MAX_BYTES
 from graphkey._store.staging import Staging
-from graphkey._units import format_seconds
 
 # Below this rate, once the time of a compile is used up too, compiling is the quicker way.
 _SLOWEST_BYTES_PER_SECOND = 10_000_000
@@ -119,7 +119,7 @@ class Remote:
                     self.upload(entry)
             except UnreachableError as error:
                 if entry and entry.in_place():
-                    (_log.info if quietly else _log.warn)(self.rest("writing to", error))
+                    (log.info if quietly else log.warn)(self.rest("writing to", error))
 
     def prune(self, max_age: float, *, dry_run: bool) -> Removal:
         """Records go first, so that none is ever left naming a blob that is gone."""

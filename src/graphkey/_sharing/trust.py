@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphkey._atomic import whole_file
-from graphkey._errors import StoreError, UsageError, missing_extra
-from graphkey._settings import Settings
+from graphkey._base.atomic import whole_file
+from graphkey._base.errors import StoreError, UsageError, missing_extra
+from graphkey._base.settings import Settings
 from graphkey._store.local import RECORD, SIGNATURE, Entry
 from graphkey._store.record import Record, key_digest
 

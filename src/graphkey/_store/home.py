@@ -7,8 +7,8 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from graphkey._errors import StoreError
-from graphkey._settings import Settings, home_folder
+from graphkey._base.errors import StoreError
+from graphkey._base.settings import Settings, home_folder
 
 FORMAT_VERSION = 1
 # All that graphkey writes or deletes lies in this subfolder, whatever folder it was given.

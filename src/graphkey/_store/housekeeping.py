@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphkey._atomic import PARTIAL_SUFFIX
-from graphkey._errors import StoreError
+from graphkey._base.atomic import PARTIAL_SUFFIX
+from graphkey._base.errors import StoreError
 from graphkey._store import notes, staging
 from graphkey._store.local import Store
 from graphkey._store.record import DIGEST_PATTERN

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 
-from graphkey._atomic import partial_beside
+from graphkey._base.atomic import partial_beside
 from graphkey._store.home import Home
 
 _FOLD_BYTES = 256 * 1024

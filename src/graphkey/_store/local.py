@@ -7,10 +7,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from graphkey._atomic import sync_path
-from graphkey._blob import FileBlob, Stamp
-from graphkey._digest import content_digests
-from graphkey._errors import GraphkeyError, StoreError, one_line
+from graphkey._base.atomic import sync_path
+from graphkey._base.blob import FileBlob, Stamp
+from graphkey._base.digest import content_digests
+from graphkey._base.errors import GraphkeyError, StoreError, one_line
 from graphkey._store.home import Home
 from graphkey._store.ledger import Ledger
 from graphkey._store.notes import Notes, touch

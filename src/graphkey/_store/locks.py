@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import filelock
 
-from graphkey._errors import StoreError
+from graphkey._base.errors import StoreError
 from graphkey._store.local import Store
 
 _POLL_SECONDS = 0.02

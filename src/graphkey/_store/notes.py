@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from graphkey._atomic import whole_file
-from graphkey._digest import record
-from graphkey._errors import StoreError
+from graphkey._base.atomic import whole_file
+from graphkey._base.digest import record
+from graphkey._base.errors import StoreError
 from graphkey._store.home import Home
 from graphkey._store.ledger import Ledger
 from graphkey._store.sealed import seal, unseal

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from graphkey._digest import encode, record, texts
-from graphkey._errors import StoreError
+from graphkey._base.digest import encode, record, texts
+from graphkey._base.errors import StoreError
 from graphkey._store.home import FORMAT_VERSION
 from graphkey._store.sealed import seal, unseal
 

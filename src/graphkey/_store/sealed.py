@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from graphkey._digest import hex_digest
-from graphkey._errors import StoreError
+from graphkey._base.digest import hex_digest
+from graphkey._base.errors import StoreError
 
 MAX_BYTES = 64 * 1024 * 1024
 

@@ -14,10 +14,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from graphkey._atomic import sync_path
-from graphkey._blob import FileBlob
-from graphkey._digest import content_digests, hex_digest
-from graphkey._errors import StoreError
+from graphkey._base.atomic import sync_path
+from graphkey._base.blob import FileBlob
+from graphkey._base.digest import content_digests, hex_digest
+from graphkey._base.errors import StoreError
 from graphkey._store.home import Home
 from graphkey._store.local import ARTIFACT, RECORD, SIGNATURE, Entry, Store
 from graphkey._store.record import Record, check_file_name, key_digest

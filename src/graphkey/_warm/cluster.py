@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphkey._errors import GraphkeyError, missing_extra, one_line
+from graphkey._base.errors import GraphkeyError, missing_extra, one_line
 from graphkey._warm.worker import in_subprocess
 
 _CONNECT_SECONDS = 10

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from graphkey._backends.registry import backend_names
-from graphkey._errors import UsageError, unknown_name
-from graphkey._settings import read_toml
-from graphkey._units import parse_shape
+from graphkey._base.errors import UsageError, unknown_name
+from graphkey._base.settings import read_toml
+from graphkey._base.units import parse_shape
 
 _SHARED_KEYS = ("backends", "shapes", "options", "incremental", "weights")
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from graphkey._backends.registry import find_backend
-from graphkey._cache import Cache
-from graphkey._digest import hex_digest
-from graphkey._errors import StoreError, UsageError, one_line
-from graphkey._shelf import Shelf
+from graphkey._base.digest import hex_digest
+from graphkey._base.errors import StoreError, UsageError, one_line
+from graphkey._cache.cache import Cache
+from graphkey._cache.shelf import Shelf
 
 
 def in_subprocess(job: dict[str, Any]) -> dict[str, Any]:

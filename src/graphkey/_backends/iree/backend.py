@@ -15,8 +15,8 @@ from iree.runtime.version import VERSION as RUNTIME_VERSION
 from graphkey._backends.hardware import cpu
 from graphkey._backends.protocol import Backend, Details
 from graphkey._backends.request import Request
-from graphkey._errors import UsageError, missing_extra, unknown_name
-from graphkey._key import option_text
+from graphkey._base.errors import UsageError, missing_extra, unknown_name
+from graphkey._keys.key import option_text
 
 MODULE, ENTRY_POINT = "model.vmfb", "main"
 _DEFAULT_FLAGS = {

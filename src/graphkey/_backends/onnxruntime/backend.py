@@ -13,8 +13,8 @@ from graphkey._backends.onnxruntime.sessions import interface, open_session, run
 from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Backend, Details, Recipe
 from graphkey._backends.request import Request
-from graphkey._digest import encode
-from graphkey._errors import UncacheableError
+from graphkey._base.digest import encode
+from graphkey._base.errors import UncacheableError
 
 _HOW_TO_LOAD = {
     "ort": "Open model.ort with graph optimizations off. For the fastest start, set the session "

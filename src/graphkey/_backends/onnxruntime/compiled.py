@@ -16,7 +16,7 @@ from graphkey._backends.onnxruntime.sessions import interface, open_session, qui
 from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Details, Recipe
 from graphkey._backends.request import Request
-from graphkey._errors import UncacheableError
+from graphkey._base.errors import UncacheableError
 
 _MODEL, _ENGINES = "model.onnx", "engines"
 WATCH_SECONDS = 5.0

@@ -12,7 +12,7 @@ from graphkey._backends.onnxruntime.sessions import interface, open_session, qui
 from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Details, Recipe
 from graphkey._backends.request import Request
-from graphkey._blob import MemoryBlob
+from graphkey._base.blob import MemoryBlob
 
 # Flatbuffers address 2 GB, and optimizing can add to a model.
 _ORT_MAX_BYTES = 1_800_000_000

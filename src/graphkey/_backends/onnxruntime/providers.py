@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnxruntime
 
-from graphkey._errors import UncacheableError
+from graphkey._base.errors import UncacheableError
 
 CPU = "CPUExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"

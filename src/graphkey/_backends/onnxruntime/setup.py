@@ -12,10 +12,10 @@ from onnxruntime.capi import onnxruntime_inference_collection as wrapper
 
 from graphkey._backends.onnxruntime.providers import CPU, RUN_TIME_OPTIONS, effective_options
 from graphkey._backends.onnxruntime.recording import PROPERTIES, Call, SessionOptions, history
-from graphkey._digest import file_digest, hex_digest
-from graphkey._errors import UncacheableError, UsageError, one_line, unknown_name
-from graphkey._key import environment, option_text
-from graphkey._units import parse_flag
+from graphkey._base.digest import file_digest, hex_digest
+from graphkey._base.errors import UncacheableError, UsageError, one_line, unknown_name
+from graphkey._base.units import parse_flag
+from graphkey._keys.key import environment, option_text
 
 CONFIG = "add_session_config_entry"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphkey._errors import GraphkeyError, one_line
+from graphkey._base.errors import GraphkeyError, one_line
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 # Optimizing reorders arithmetic. This much of an output's largest value is rounding.

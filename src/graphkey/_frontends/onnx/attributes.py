@@ -4,8 +4,8 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from graphkey._blob import MemoryBlob
-from graphkey._digest import decode, integers
+from graphkey._base.blob import MemoryBlob
+from graphkey._base.digest import decode, integers
 from graphkey._frontends.onnx.schema import ATTRIBUTE_TYPES
 from graphkey._frontends.onnx.tensors import TensorReader
 from graphkey._frontends.onnx.types import read_type

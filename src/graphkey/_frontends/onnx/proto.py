@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf.message import EncodeError
 
-from graphkey._errors import ModelError
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.wire import field_header
 
 

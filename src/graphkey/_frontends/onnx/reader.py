@@ -7,9 +7,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from graphkey import _log
-from graphkey._digest import ESCAPED, content_digests, decode
-from graphkey._errors import ModelError
+from graphkey._base import log
+from graphkey._base.digest import ESCAPED, content_digests, decode
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.attributes import constant_tensor, graph_messages, read_attribute
 from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_train, make_operator
 from graphkey._frontends.onnx.schema import CLASSES
@@ -233,7 +233,7 @@ class _Reader:
             if last.data.size >= _MOVED_OUT_BYTES and last.dtype != "string":
                 constants[name].tensor = copies[name][-2]
         listed = ", ".join(repr(decode(name)) for name in names[:5])
-        _log.warn(
+        log.warn(
             f"{self._source.name} has duplicate initializers ({listed}); "
             "using the ones that onnxruntime takes"
         )

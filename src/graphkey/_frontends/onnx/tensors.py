@@ -6,9 +6,9 @@ import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from graphkey._blob import MemoryBlob, Stored
-from graphkey._digest import decode
-from graphkey._errors import ModelError
+from graphkey._base.blob import MemoryBlob, Stored
+from graphkey._base.digest import decode
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.schema import dtype_name
 from graphkey._frontends.onnx.wire import TOKEN_BYTES, Skeleton
 from graphkey._frontends.source import Source

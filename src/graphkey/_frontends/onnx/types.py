@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphkey._digest import decode, encode
+from graphkey._base.digest import decode, encode
 from graphkey._frontends.onnx.schema import CLASSES, dtype_name, dtype_number
 from graphkey._graph.types import Dimension, ValueType
 

@@ -6,8 +6,8 @@ that gives a message its meaning, such as the merging of repeated fields, is lef
 
 import os
 
-from graphkey._blob import Reader, Stored
-from graphkey._errors import ModelError
+from graphkey._base.blob import Reader, Stored
+from graphkey._base.errors import ModelError
 from graphkey._graph.model import MAX_NESTING
 
 LARGE_BYTES = 1024

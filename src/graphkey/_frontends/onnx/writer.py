@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from graphkey._atomic import output_file
-from graphkey._blob import Blob, FileBlob, MemoryBlob
-from graphkey._digest import encode
-from graphkey._errors import ModelError
+from graphkey._base.atomic import output_file
+from graphkey._base.blob import Blob, FileBlob, MemoryBlob
+from graphkey._base.digest import encode
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.reader import PROTOBUF_MAX_BYTES, read_onnx
 from graphkey._frontends.onnx.schema import ATTRIBUTE_TYPES, CLASSES, dtype_number
 from graphkey._frontends.onnx.tensors import DATA_FIELDS

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphkey._errors import ModelError
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.reader import read_onnx
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.wire import LARGE_BYTES, Skeleton

@@ -8,8 +8,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from graphkey._blob import Reader, Stored
-from graphkey._errors import ModelError
+from graphkey._base.blob import Reader, Stored
+from graphkey._base.errors import ModelError
 
 _PAGE_BYTES = 16 * 1024
 # Offsets may be shared, so a small file can describe a huge model. Honest files share only

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from graphkey._digest import encode
-from graphkey._errors import ModelError, UsageError
+from graphkey._base.digest import encode
+from graphkey._base.errors import ModelError, UsageError
 from graphkey._frontends.paddle.parameters import tensor_header
 from graphkey._frontends.paddle.reader import parameter_name
 

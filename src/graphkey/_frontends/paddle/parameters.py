@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Iterable
 
-from graphkey._blob import Reader, Stored
-from graphkey._digest import encode
-from graphkey._errors import ModelError
+from graphkey._base.blob import Reader, Stored
+from graphkey._base.digest import encode
+from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.wire import read_varint, varint
 from graphkey._graph.tensor import Tensor, byte_size
 

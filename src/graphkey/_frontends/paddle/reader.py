@@ -8,8 +8,8 @@ from collections import ChainMap
 from dataclasses import replace
 from typing import Any
 
-from graphkey._digest import content_digests, encode
-from graphkey._errors import ModelError
+from graphkey._base.digest import content_digests, encode
+from graphkey._base.errors import ModelError
 from graphkey._frontends.paddle.effects import thread_effects
 from graphkey._frontends.paddle.parameters import DTYPES, read_parameters
 from graphkey._frontends.source import PADDLE_PARAMETERS, Source

@@ -1,0 +1,161 @@
+"""Bytes that stay where they are until somebody reads them."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import stat
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from graphkey._base.errors import ModelError
+
+# Small enough that a piece is still in the core's own cache when it is hashed.
+PIECE_BYTES = 256 * 1024
+
+# FAT, the coarsest file system in use, keeps times in steps of two seconds.
+SETTLE_NS = 2_000_000_000
+
+Reader = Callable[[int, int], bytes]
+
+
+class Stamp(NamedTuple):
+    """What `stat` says of a file. A write changes it, unless it falls in the same clock tick."""
+
+    device: int
+    inode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        return cls(
+            status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        )
+
+    def settled(self) -> bool:
+        """Whether any write from now on is certain to give another stamp."""
+        # On Windows ctime is the time of creation, so a write that restores mtime leaves no trace.
+        changed = max(self.mtime_ns, self.ctime_ns)
+        return os.name != "nt" and time.time_ns() - changed > SETTLE_NS
+
+
+class Blob(ABC):
+    __slots__ = ("size",)
+    size: int
+
+    @abstractmethod
+    def read(self, offset: int, length: int) -> bytes: ...
+
+    def whole(self) -> bytes:
+        return self.read(0, self.size)
+
+    def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
+        """Yield a range in order. A piece may live in `buffer`, valid only until the next."""
+        for offset in range(start, stop, len(buffer)):
+            yield self.read(offset, min(len(buffer), stop - offset))
+
+    def reader(self) -> contextlib.AbstractContextManager[Reader]:
+        """A `read` for many small reads in a row."""
+        return contextlib.nullcontext(self.read)
+
+    def write_to(self, file: io.BufferedIOBase) -> None:
+        buffer = memoryview(bytearray(min(self.size, PIECE_BYTES) or 1))
+        for piece in self.pieces(0, self.size, buffer):
+            file.write(piece)
+
+
+class MemoryBlob(Blob):
+    __slots__ = ("data",)
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.data = data
+        self.size = len(data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return bytes(self.data[offset : offset + length])
+
+    def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
+        yield memoryview(self.data)[start:stop]
+
+    def slice(self, offset: int, length: int) -> MemoryBlob:
+        return MemoryBlob(memoryview(self.data)[offset : offset + length])
+
+
+class FileBlob(Blob):
+    """A range of a file, as it was when first seen.
+
+    Each read opens the file anew, so threads share no position and a model with thousands of
+    data files holds no descriptors. Nothing is mapped: a mapped file that shrinks is a SIGBUS.
+    """
+
+    __slots__ = ("path", "stamp", "start")
+
+    def __init__(self, path: str, stamp: Stamp, start: int, size: int) -> None:
+        self.path = path
+        self.stamp = stamp
+        self.start = start
+        self.size = size
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> FileBlob:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise ModelError(f"{os.fspath(path)} is {kind}, not a file.")
+        return cls(os.fspath(path), Stamp.of(status), 0, status.st_size)
+
+    def slice(self, offset: int, length: int) -> FileBlob:
+        return FileBlob(self.path, self.stamp, self.start + offset, length)
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self.reader() as read:
+            return read(offset, length)
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[Reader]:
+        with self._open() as file:
+
+            def read(offset: int, length: int) -> bytes:
+                file.seek(self.start + offset)
+                data = file.read(length)
+                while len(data) < length:
+                    if not (more := file.read(length - len(data))):
+                        raise self._changed()
+                    data += more
+                return data
+
+            yield read
+
+    def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
+        with self._open() as file:
+            file.seek(self.start + start)
+            while start < stop:
+                count = file.readinto(buffer[: stop - start])
+                if not count:
+                    raise self._changed()
+                start += count
+                yield buffer[:count]
+
+    def _open(self) -> io.FileIO:
+        try:
+            file = io.FileIO(self.path)
+        except OSError as error:
+            raise ModelError(f"{self.path} cannot be read: {error.strerror}.") from error
+        # Inode and ctime are left out: Windows and some FUSE mounts report them differently
+        # for a path and for a descriptor. Whoever keeps a result compares whole stamps.
+        status = os.fstat(file.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
+            file.close()
+            raise self._changed()
+        return file
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self.path} changed while it was being read. Try again.")
+
+
+Stored = MemoryBlob | FileBlob

@@ -1,0 +1,115 @@
+"""BLAKE3 over framed records, and over large content on all cores."""
+
+import os
+import struct
+from collections.abc import Iterable, Sequence
+
+from blake3 import blake3
+
+from graphkey._base.blob import PIECE_BYTES, Blob, FileBlob
+
+ESCAPED = "surrogateescape"
+CHUNK_BYTES = 1024 * 1024
+_CHUNK_LIST_CONTEXT = "graphkey 1 chunks"
+_MAX_THREADS = 16
+_length = struct.Struct("<Q").pack
+
+
+def record(kind: str, /, **fields: bytes) -> bytes:
+    """Hash tagged fields. Every tag and value has its length in front, so none can run on."""
+    parts = [kind.encode()]
+    for tag, value in fields.items():
+        parts += (tag.encode(), value)
+    return blake3(framed(parts)).digest()
+
+
+def framed(items: Iterable[bytes]) -> bytes:
+    return b"".join([_length(len(item)) + item for item in items])
+
+
+def integers(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(numbers)}q", *numbers)
+
+
+def encode(text: str) -> bytes:
+    """Names in models need not be UTF-8; this and `decode` carry any bytes through a `str`."""
+    return text.encode("utf-8", ESCAPED)
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", ESCAPED)
+
+
+def texts(items: Iterable[str]) -> bytes:
+    return framed(map(encode, items))
+
+
+def hex_digest(data: bytes) -> str:
+    return blake3(data).hexdigest()
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    return content_digests([FileBlob.at(path)])[0].hex()
+
+
+def content_digests(blobs: Sequence[Blob]) -> list[bytes]:
+    """Hash each blob as a list of chunks, so that threads can share one large tensor."""
+    chunks = [
+        (blob, start, min(start + CHUNK_BYTES, blob.size))
+        for blob in blobs
+        for start in range(0, blob.size or 1, CHUNK_BYTES)
+    ]
+    digests = iter(_hash_chunks(chunks, sum(blob.size for blob in blobs)))
+    results = []
+    for blob in blobs:
+        if blob.size <= CHUNK_BYTES:
+            results.append(next(digests))
+        else:
+            listed = b"".join([next(digests) for _ in range(0, blob.size, CHUNK_BYTES)])
+            results.append(blake3(listed, derive_key_context=_CHUNK_LIST_CONTEXT).digest())
+    return results
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def _hash_chunks(chunks: list[tuple[Blob, int, int]], total_bytes: int) -> list[bytes]:
+    digests = [b""] * len(chunks)
+    pending = list(range(len(chunks)))[::-1]
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        buffer = memoryview(bytearray(min(PIECE_BYTES, total_bytes) or 1))
+        while not failures:
+            try:
+                index = pending.pop()
+            except IndexError:
+                return
+            try:
+                blob, start, stop = chunks[index]
+                hasher = blake3()
+                for piece in blob.pieces(start, stop, buffer):
+                    hasher.update(piece)
+                digests[index] = hasher.digest()
+            except BaseException as error:
+                failures.append(error)
+
+    # Threads live for one call: a pool would be left without workers in a forked child.
+    helpers = []
+    for _ in range(min(usable_cores(), _MAX_THREADS, total_bytes // (2 * CHUNK_BYTES)) - 1):
+        import threading  # here, as a hit hashes nothing large
+
+        helper = threading.Thread(target=work, name="graphkey-hash")
+        try:
+            helper.start()
+        except RuntimeError:  # at the process's thread limit; fewer threads do the same work
+            break
+        helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]
+    return digests

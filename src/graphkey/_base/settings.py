@@ -1,0 +1,159 @@
+"""Settings: an argument, else the environment, else the config file, else the default."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphkey._base.errors import UsageError, unknown_name
+from graphkey._base.units import parse_flag, parse_seconds, parse_size
+
+RUN_LOG = "GRAPHKEY_RUN_LOG"  # where `graphkey run --summary` collects outcomes
+_PREFIX = "GRAPHKEY_"
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{value!r} is not a path.")
+    return Path(os.path.expanduser(value)).absolute()
+
+
+def _listed(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else re.split(f"[,\n{os.pathsep}]", str(value))
+    return tuple(filter(None, (str(item).strip() for item in items)))
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "dir": _path,
+    "max_size": parse_size,
+    "namespace": str,
+    "disable": parse_flag,
+    "memo": parse_flag,
+    "shared": parse_flag,
+    "lock_timeout": parse_seconds,
+    "remote": str,
+    "remote_read_only": parse_flag,
+    "remote_timeout": parse_seconds,
+    "remote_retry": parse_seconds,
+    "signing_key": str,
+    "trusted_keys": _listed,
+    "trust_unsigned": parse_flag,
+}
+
+
+class Settings(NamedTuple):
+    dir: Path | None = None
+    max_size: int = 10 * 1000**3  # 0 is no limit
+    namespace: str = ""
+    disable: bool = False
+    memo: bool = True
+    shared: bool = False
+    lock_timeout: float = 60.0
+    remote: str = ""
+    remote_read_only: bool = False
+    remote_timeout: float = 2.0
+    remote_retry: float = 300.0
+    signing_key: str = ""
+    trusted_keys: tuple[str, ...] = ()
+    trust_unsigned: bool = False
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # a remote's URL can hold a password, and signing_key a key
+
+    @classmethod
+    def load(cls, **arguments: Any) -> Settings:
+        given = _from_file() | _from_environment()
+        given |= {name: (value, name) for name, value in arguments.items() if value is not None}
+        values = {}
+        for name, (value, where) in given.items():
+            if name not in _PARSERS:
+                raise unknown_name("setting", name, _PARSERS)
+            try:
+                values[name] = _PARSERS[name](value)
+            except UsageError as error:
+                raise UsageError(f"{where}: {error}") from None
+        return cls(**values)
+
+
+def home_folder(kind: str) -> Path | None:
+    """The user's "cache" or "config" folder for graphkey, or None for a user without a home."""
+    if sys.platform == "linux":  # importing platformdirs would add 4% to a whole process's start
+        base = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
+        folder = f"{base if os.path.isabs(base) else os.path.expanduser(f'~/.{kind}')}/graphkey"
+    else:
+        import platformdirs
+
+        try:
+            folder = getattr(platformdirs, f"user_{kind}_dir")("graphkey", appauthor=False)
+        except (RuntimeError, KeyError, OSError):
+            return None
+    return Path(folder) if os.path.isabs(folder) else None
+
+
+def _from_environment() -> dict[str, tuple[Any, str]]:
+    known = {_PREFIX + name.upper(): name for name in _PARSERS}
+    given = {}
+    for variable in os.environ:
+        if variable in known:
+            if value := os.environ[variable]:
+                given[known[variable]] = (value, variable)
+        elif variable.startswith(_PREFIX) and variable not in _OTHER_VARIABLES:
+            _refuse_misspelling(variable)
+    return given
+
+
+def _refuse_misspelling(variable: str) -> None:
+    # Only near misses: Kubernetes sets GRAPHKEY_PORT and the like for a service of that name.
+    import difflib
+
+    name = variable.removeprefix(_PREFIX).lower()
+    close = difflib.get_close_matches(name, _PARSERS, n=1, cutoff=0.75)
+    if close := close or (["dir"] if name in ("cache_dir", "directory", "cache") else []):
+        raise unknown_name("variable", variable, [_PREFIX + close[0].upper()])
+
+
+def _from_file() -> dict[str, tuple[Any, str]]:
+    if named := os.environ.get("GRAPHKEY_CONFIG"):
+        path = _path(named)
+    else:
+        folder = home_folder("config")
+        if folder is None or not os.path.isfile(path := folder / "config.toml"):
+            return {}
+    given = {}
+    for written, value in read_toml(path).items():
+        name = written.replace("-", "_")
+        if name not in _PARSERS:
+            raise UsageError(f"{path}: {unknown_name('setting', written, _PARSERS)}")
+        if name == "trusted_keys":
+            value = [_beside(path, key) for key in _listed(value)]
+        elif name in ("dir", "signing_key", "remote") and isinstance(value, str):
+            value = _beside(path, value)
+        given[name] = (value, f"{path}: {written}")
+    return given
+
+
+def _beside(config: Path, value: str) -> str:
+    """A relative path in the config file starts from that file. A URL or a key is no path."""
+    if not value or re.search("://|-----BEGIN|^[0-9a-fA-F]{64}$", value):
+        return value
+    return str(config.parent / os.path.expanduser(value))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, as in '10G' or 'C:\\cache'."
+        ) from error

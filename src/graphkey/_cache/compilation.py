@@ -1,0 +1,256 @@
+"""One model through the cache, from its source to a result."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphkey._backends.protocol import Backend, Recipe
+from graphkey._backends.request import Request, ShapesLike, checked_shapes
+from graphkey._base import log
+from graphkey._base.digest import hex_digest
+from graphkey._base.errors import UncacheableError, UsageError
+from graphkey._base.settings import Settings
+from graphkey._cache.result import Outcome, Result, Saver
+from graphkey._cache.shelf import NOT_LOADED, Builder, Bypass, Found, Job, Shelf
+from graphkey._frontends.source import Source
+from graphkey._keys.key import Key, make_key
+from graphkey._keys.memo import Sighting
+
+
+class Call:
+    """Keeps the books of one call: its time, its counter and its one warning."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings = settings
+        self.name = name
+        self.key: Key | None = None
+        self._started = time.perf_counter()
+        self._opened: Shelf | Bypass
+        try:
+            self._opened = Shelf(settings)
+        except Bypass as bypass:
+            self._opened = bypass
+
+    @property
+    def shelf(self) -> Shelf:
+        if isinstance(self._opened, Bypass):
+            raise self._opened
+        return self._opened
+
+    def sight(self, source: Source) -> Sighting:
+        remembers = self.settings.memo and isinstance(self._opened, Shelf)
+        return Sighting(source, self.shelf.store.notes if remembers else None)
+
+    def served(
+        self,
+        found: Found,
+        load: Callable[[], Any],
+        run: Callable[..., Any],
+        save: Saver | None = None,
+    ) -> Result:
+        seconds = time.perf_counter() - self._started
+        saved = max(0.0, found.entry.record.compile_seconds - seconds) if found.tier else 0.0
+        outcome = "hit" if found.tier else "miss"
+        counts = {f"{outcome} {found.kind}": 1, "seconds_saved": round(saved, 4)}
+        self.shelf.store.statistics.add(counts)
+        if self.shelf.faults:
+            log.warn(f"{self.name}: {self.shelf.faults[0]}")
+        elif not found.tier:
+            log.info(f"{self.name}: miss: {found.reason}")
+        return Result(
+            "hit" if found.tier else "miss", found.reason, self.key, found.entry.artifact,
+            found.tier, seconds, saved, load, run, save,
+        )  # fmt: skip
+
+    def bypassed(
+        self,
+        bypass: Bypass,
+        loaded: Any,
+        run: Callable[..., Any],
+        save: Saver | None = None,
+    ) -> Result:
+        """Call this after the plain load: if that fails, its error is all there is to say."""
+        faults = []
+        if isinstance(self._opened, Shelf):
+            faults = self._opened.faults
+            self._opened.store.statistics.add({f"bypass {bypass.kind}": 1})
+            if bypass.build_error and self.key:
+                self._opened.refuse(self.key, bypass)
+        if bypass.fault:
+            _warn_once(self.settings.dir, f"not using the cache: {bypass}")
+        elif faults:
+            log.warn(f"{self.name}: {faults[0]}")
+        else:
+            log.info(f"{self.name}: bypass: {bypass}")
+        seconds = time.perf_counter() - self._started
+        return Result(
+            "bypass", str(bypass), self.key, None, None, seconds, 0.0, lambda: loaded, run, save
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _warn_once(directory: Path | None, message: str) -> None:
+    """A program with fifty sessions should hear of a full disk once."""
+    log.warn(message)
+
+
+class Compilation:
+    def __init__(
+        self,
+        call: Call,
+        source: Source,
+        backend_name: str,
+        backend: Backend,
+        shapes: ShapesLike | None,
+        options: Any,
+    ) -> None:
+        self.call = call
+        self.backend_name = backend_name
+        self.backend = backend
+        self.sighting = call.sight(source)
+        summary = self.sighting.summary
+        self.request = Request(options, checked_shapes(shapes, summary), source, summary)
+
+    def key(self, architecture: str | None = None) -> Key:
+        request, backend, summary = self.request, self.backend, self.sighting.summary
+        path, digests = self.sighting.source.path, summary.fingerprint
+        exact = backend.needs_names(request) or summary.irregular
+        return make_key(
+            model=digests.model,
+            file_bytes=self.sighting.content() if exact else None,
+            shapes=request.shapes,
+            backend=self.backend_name,
+            version=backend.version(),
+            options=backend.keyed_options(request.options),
+            target={
+                **backend.target(request.options),
+                **({"architecture": architecture} if architecture else {}),
+            },
+            namespace=self.call.settings.namespace,
+            source={
+                "name": path.name if path else "",
+                "structure": digests.structure,
+                "computation": digests.computation,
+                "metadata": hex_digest(json.dumps(summary.metadata, sort_keys=True).encode()),
+            },
+        )
+
+    def job(self) -> Job:
+        summary = self.sighting.summary
+        if summary.format not in self.backend.formats:
+            raise UsageError(
+                f"{self.call.name} is in the {summary.format} format, "
+                f"which the {self.backend_name} backend does not take."
+            )
+        try:
+            self.call.key = self.key()
+        except UncacheableError as error:
+            raise Bypass("options", str(error), fault=error.worth_a_warning) from error
+        request = replace(
+            self.request, _amend=functools.partial(self.call.shelf.amend, self.call.key)
+        )
+        load = functools.partial(self.backend.load, request)
+        return Job(self.call.key, self._builders, load, self.sighting.unchanged)
+
+    def foresee(self) -> tuple[Outcome, str]:
+        try:
+            key = self.job().key
+            return self.call.shelf.foresee(key)
+        except Bypass as bypass:
+            return "bypass", str(bypass)
+
+    def cached(self, *, load: bool) -> Result:
+        """Raises Bypass."""
+        job = self.job()
+        found = self.call.shelf.obtain(job, load=load)
+        loaded = [found.loaded]
+
+        def load_once() -> Any:
+            if loaded[0] is NOT_LOADED:
+                loaded[0] = self._load_later(job, found)
+            return loaded[0]
+
+        if load:
+            load_once()
+        return self.call.served(found, load_once, self._run, self._save)
+
+    def result(self, *, load: bool = False) -> Result:
+        try:
+            return self.cached(load=load)
+        except Bypass as bypass:
+            return self.uncached(bypass)
+
+    def uncached(self, bypass: Bypass) -> Result:
+        return self.call.bypassed(bypass, self._load_uncached(bypass), self._run, self._save)
+
+    def _run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self.backend.run(self.request, loaded, inputs)
+
+    def _save(self, directory: str | os.PathLike[str]) -> None:
+        from graphkey._cache.handover import hand_over
+
+        if not self.sighting.unchanged():
+            raise UsageError(f"{self.call.name} has changed since it was compiled.")
+        hand_over(self._job_under, self.call.settings, self.request, self.backend, directory)
+
+    def _job_under(self, settings: Settings) -> tuple[Shelf, Job]:
+        compilation = self._afresh(settings)
+        return compilation.call.shelf, compilation.job()
+
+    def _builders(self) -> Iterator[Builder]:
+        def build(recipe: Recipe, folder: Path, scratch: Path) -> dict[str, Any] | None:
+            return recipe(replace(self.request, _scratch=scratch), folder)
+
+        return (functools.partial(build, recipe) for recipe in self.backend.recipes(self.request))
+
+    def _load_later(self, job: Job, found: Found) -> Any:
+        with contextlib.suppress(Exception):
+            entry = self.call.shelf.store.check(found.entry)
+            loaded = job.load(entry.artifact, entry.record.details)
+            if entry.in_place():
+                return loaded
+        # The entry was pruned or damaged since it was found.
+        return self._afresh().result(load=True).load()
+
+    def _afresh(self, settings: Settings | None = None) -> Compilation:
+        request = self.request
+        call, source = Call(settings or self.call.settings, self.call.name), request._source.again()
+        return Compilation(
+            call, source, self.backend_name, self.backend, request.shapes, request.options
+        )
+
+    def _load_uncached(self, bypass: Bypass) -> Any:
+        if bypass.loaded is not NOT_LOADED:
+            return bypass.loaded
+        request = self._afresh().request if bypass.kind == "source changed" else self.request
+        loaded = self.backend.load_plain(request)
+        if loaded is not NotImplemented:
+            return loaded
+        if bypass.build_error:
+            raise bypass.build_error from None
+        folder = private_folder()
+        return self.backend.load(request, folder, self.backend.build(request, folder) or {})
+
+
+def private_folder() -> Path:
+    """A folder for an artifact that the cache cannot hold. It goes when the process ends."""
+    import atexit
+    import shutil
+    import tempfile
+
+    folder, creator = tempfile.mkdtemp(prefix="graphkey-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == creator:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)

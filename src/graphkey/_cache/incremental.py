@@ -1,0 +1,237 @@
+"""Compiles a model piece by piece, and runs the pieces in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from graphkey._backends.registry import find_backend
+from graphkey._base import log
+from graphkey._base.digest import usable_cores
+from graphkey._base.errors import ModelError, UsageError, unknown_name
+from graphkey._cache.compilation import Call, Compilation
+from graphkey._cache.result import Outcome, Result
+from graphkey._cache.shelf import Bypass
+from graphkey._frontends.onnx.writer import to_bytes
+from graphkey._frontends.read import identify
+from graphkey._frontends.source import Source
+from graphkey._graph.model import Value, collector_paused
+from graphkey._graph.tensor import Tensor
+from graphkey._keys.key import Key
+from graphkey._partition.cuts import cut_positions, groups
+from graphkey._partition.cutting import Cutting, Piece
+from graphkey._partition.folding import with_shapes_folded
+from graphkey._partition.weights import separate_weights
+
+# Each compiler uses several cores itself, but not all of the time.
+_MAX_COMPILES_AT_ONCE = 4
+# An idle piece's threads would otherwise spin while the next piece runs.
+_FALLBACK_OPTIONS = {"session.force_spinning_stop": "1"}
+
+
+class _Code(NamedTuple):
+    compilation: Compilation
+    result: Result
+    unsupported: str = ""  # why the backend that was asked for did not compile it
+
+
+class Chain:
+    """A model in pieces. `run` takes and gives arrays by name."""
+
+    def __init__(
+        self, cutting: Cutting, steps: list[tuple[Piece, _Code]], fixed: Mapping[Value, Any]
+    ) -> None:
+        graph = cutting.identity.model.graph
+        self._inputs = {
+            p.value.name: p.value for p in graph.inputs if p.default or p.value not in fixed
+        }
+        self._outputs = {port.value.name: port.value for port in graph.outputs}
+        given = set(self._inputs.values())
+        wanted = set(self._outputs.values())
+        last_use = {
+            value: index for index, (piece, _) in enumerate(steps) for value in piece.inputs
+        }
+        self._steps = []
+        for index, (piece, (compilation, result, _)) in enumerate(steps):
+            request, backend = compilation.request, compilation.backend
+            ports = dict(zip(request.inputs, piece.inputs, strict=True))
+            weights = {
+                name: backend.keep(request, fixed[value])
+                for name, value in ports.items()
+                if value in fixed and value not in given
+            }
+            flowing = {name: value for name, value in ports.items() if name not in weights}
+            spent = [v for v in flowing.values() if last_use[v] == index and v not in wanted]
+            result.load()
+            self._steps.append((result, weights, flowing, piece.outputs, request.outputs, spent))
+        self._fixed = {v: a for v, a in fixed.items() if v in given or v in wanted}
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(self._fixed)
+        for name, array in inputs.items():
+            if name not in self._inputs:
+                raise unknown_name("input", name, self._inputs)
+            values[self._inputs[name]] = array
+        for name, value in self._inputs.items():
+            if value not in values:
+                raise UsageError(f"the input {name!r} is missing.")
+        for result, weights, flowing, outputs, names, spent in self._steps:
+            produced = result.run(
+                weights | {name: values[value] for name, value in flowing.items()}
+            )
+            values.update(zip(outputs, map(produced.__getitem__, names), strict=True))
+            for value in spent:
+                del values[value]
+        return {name: values[value] for name, value in self._outputs.items()}
+
+
+class _Plan(NamedTuple):
+    cutting: Cutting
+    pieces: list[Piece]
+    jobs: list[tuple[bytes, bool]]  # each piece as a model, and whether the backend supports it
+    fixed: dict[Value, Tensor]
+
+
+def _plan(whole: Compilation, *, cut: bool, separate: bool) -> _Plan:
+    source = whole.sighting.source
+    with collector_paused():
+        model = whole.request._model()
+        fixed = separate_weights(model) if separate else {}
+        cutting = with_shapes_folded(identify(source, model))
+        supported = cutting.supported(
+            lambda n: whole.backend.supports(n.operator.domain, n.operator.name)
+        )
+        runs = groups(cutting, cut_positions(cutting) if cut else [], supported)
+        pieces = [cutting.piece(run) for run in runs]
+        for value in (value for piece in pieces for value in piece.inputs + piece.outputs):
+            if value not in cutting.types:
+                raise ModelError(
+                    f"{source.name} cannot be compiled in pieces: the type of {value.name!r} "
+                    "cannot be inferred. Declare it in the model's value_info."
+                )
+        jobs = [
+            (to_bytes(cutting.model_of(piece, original_ports=False)), supported[run[0]])
+            for piece, run in zip(pieces, runs, strict=True)
+        ]
+    fixed |= {
+        p.value: t
+        for p in model.graph.inputs + model.graph.outputs
+        if (t := p.default or p.value.tensor)
+    }
+    return _Plan(cutting, pieces, jobs, fixed)
+
+
+def foresee_pieces(whole: Compilation, *, cut: bool, separate: bool) -> tuple[Outcome, str]:
+    def foresee(piece: bytes, supported: bool) -> tuple[Outcome, str]:
+        verdict = _compilation(whole, piece, fallback=not supported).foresee()
+        return (
+            _compilation(whole, piece, fallback=True).foresee()
+            if verdict[0] == "bypass"
+            else verdict
+        )
+
+    verdicts = [foresee(*job) for job in _plan(whole, cut=cut, separate=separate).jobs]
+    missing = [verdict for verdict in verdicts if verdict[0] != "hit"]
+    reason = f"{len(verdicts) - len(missing)} of {len(verdicts)} pieces are cached"
+    return (missing[0][0], f"{reason}; {missing[0][1]}") if missing else ("hit", reason)
+
+
+def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Result:
+    started, source = time.perf_counter(), whole.sighting.source
+    cutting, pieces, jobs, fixed = _plan(whole, cut=cut, separate=separate)
+    arrays = {value: _array(tensor) for value, tensor in fixed.items()}
+    if not whole.sighting.unchanged():
+        raise ModelError(f"{source.name} changed while it was being read. Try again.")
+
+    distinct = list(dict.fromkeys(jobs))
+    with ThreadPoolExecutor(min(usable_cores(), _MAX_COMPILES_AT_ONCE)) as pool:
+        codes = dict(
+            zip(distinct, pool.map(lambda job: _compile(whole, *job), distinct), strict=True)
+        )
+    steps = [(piece, codes[job]) for piece, job in zip(pieces, jobs, strict=True)]
+    with contextlib.suppress(Bypass):  # for `cache export MODEL`
+        notes, subject = (
+            whole.call.shelf.store.notes,
+            f"pieces {whole.sighting.summary.fingerprint}",
+        )
+        known, keys = (
+            set(notes.get("related", subject) or ()),
+            {str(c.result.key) for c in codes.values()},
+        )
+        if not keys <= known:
+            notes.put("related", subject, sorted(known | keys))
+    load = functools.cache(lambda: Chain(cutting, steps, arrays))
+    return _result(whole, [code for _, code in steps], list(codes.values()), load, started)
+
+
+def _compilation(whole: Compilation, piece: bytes, *, fallback: bool) -> Compilation:
+    call = Call(whole.call.settings, f"a piece of {whole.call.name}")
+    if not fallback:
+        return Compilation(
+            call, Source(piece), whole.backend_name, whole.backend, None, whole.request.options
+        )
+    backend = find_backend("onnxruntime")
+    return Compilation(
+        call, Source(piece), "onnxruntime", backend, None, backend.parse_options(_FALLBACK_OPTIONS)
+    )
+
+
+def _compile(whole: Compilation, piece: bytes, supported: bool) -> _Code:
+    reason = ""
+    if supported:
+        first = _compilation(whole, piece, fallback=False)
+        try:
+            return _Code(first, first.cached(load=False))
+        except Bypass as bypass:
+            if isinstance(bypass.build_error, UsageError | ImportError):
+                raise bypass.build_error from None
+            if bypass.kind != "unsavable" or whole.backend_name == "onnxruntime":
+                return _Code(first, first.uncached(bypass))
+            first.call.bypassed(bypass, None, lambda *_: {})
+            reason = str(bypass)
+    fallback = _compilation(whole, piece, fallback=True)
+    return _Code(fallback, fallback.result(), reason)
+
+
+def _result(
+    whole: Compilation, codes: list[_Code], distinct: list[_Code], load: Any, started: float
+) -> Result:
+    results = [code.result for code in distinct]
+    built = sum(result.outcome != "hit" for result in results)
+    reason = f"{len(codes) - built} of {len(codes)} pieces reused"
+    if others := sum(code.compilation.backend_name != whole.backend_name for code in codes):
+        reason += f"; {others} on onnxruntime"
+    if failed := [c.unsupported for c in distinct if c.unsupported and c.result.outcome != "hit"]:
+        log.warn(
+            f"{whole.backend_name} left pieces of {whole.call.name} to onnxruntime: {failed[0]}"
+        )
+    outcome: Outcome = "miss" if built else "hit"
+    if bypassed := [result.reason for result in results if result.outcome == "bypass"]:
+        outcome, reason = "bypass", f"{reason}; {bypassed[0]}"
+    components = {f"piece {index}": str(code.result.key) for index, code in enumerate(codes)}
+    tiers = {result.tier for result in results}
+    return Result(
+        outcome=outcome,
+        reason=reason,
+        key=Key(components, {}),
+        path=None,
+        tier=None if built else "remote" if "remote" in tiers else "local",
+        seconds=time.perf_counter() - started,
+        seconds_saved=sum(result.seconds_saved for result in results),
+        _load=load,
+        _run=Chain.run,
+        pieces_reused=len(codes) - built,
+        pieces_built=built,
+    )
+
+
+def _array(tensor: Tensor) -> Any:
+    import numpy as np
+
+    if tensor.dtype == "string":
+        return np.array([text.decode() for text in tensor.strings()], object).reshape(tensor.shape)
+    return tensor.numpy()

@@ -1,1 +1,0 @@
-"""Puts the sessions of an unchanged program through the cache."""

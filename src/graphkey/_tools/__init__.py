@@ -1,0 +1,1 @@
+"""The graph tools: diff, dedup, dot and convert."""
