@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from graphkey import GraphkeyError, fingerprint
@@ -76,6 +77,44 @@ def test_repeated_fields_merge_as_protobuf_merges_them():
     tensor += field(4, values[:2000]) + b"\x25" + values[2000:2004] + field(4, values[2004:])
     data = holding().SerializeToString() + field(7, field(5, tensor))
     assert fingerprint(data) == fingerprint(onnx.ModelProto.FromString(data))
+
+
+def with_nodes(*encoded):
+    model = parse("g (float x) => (float y) { y = Neg(x) }")
+    del model.graph.node[:]
+    return model.SerializeToString() + field(7, b"".join(field(1, node) for node in encoded))
+
+
+FIRST = helper.make_node("Elu", ["x"], ["t"], "first", alpha=2.0).SerializeToString()
+SECOND = helper.make_node("Neg", ["t"], ["y"]).SerializeToString()
+
+
+def test_a_node_that_is_cut_short_takes_nothing_from_the_next():
+    for length in range(len(FIRST)):
+        data = with_nodes(FIRST[:length], SECOND)
+        try:
+            onnx.ModelProto.FromString(data)
+        except DecodeError:
+            with pytest.raises(GraphkeyError, match="invalid protobuf"):
+                fingerprint(data)
+    for swallowed in range(1, 100):
+        with pytest.raises(GraphkeyError, match="invalid protobuf"):
+            fingerprint(with_nodes(FIRST + field_header(6, swallowed), SECOND))
+
+
+def test_a_nodes_fields_come_in_any_order_and_the_last_of_two_counts():
+    shuffled = (
+        field(4, b"Abs") + field(3, b"old") + field(2, b"y") + field(4, b"Neg") + field(1, b"t")
+    )
+    data = with_nodes(FIRST, shuffled + field(3, b"new"))
+    assert fingerprint(data) == fingerprint(with_nodes(FIRST, SECOND))
+    assert [node.name for node in read_model(Source(data)).graph.nodes] == ["first", "new"]
+
+
+@pytest.mark.parametrize("unknown", [field(15, b"?"), field(99, b"?"), field(9, field(7, b"?"))])
+def test_an_unknown_field_of_a_node_counts(unknown):
+    plain, extended = (fingerprint(with_nodes(FIRST + more, SECOND)) for more in (b"", unknown))
+    assert plain.computation != extended.computation
 
 
 def test_sparse_indices_may_be_flat_or_coordinates():

@@ -97,7 +97,7 @@ def test_a_field_is_hashed_or_listed_as_ignored(message_name, field):
 
 def test_our_declaration_has_the_fields_of_onnx():
     pending, seen = [(onnx.ModelProto.DESCRIPTOR, schema.CLASSES["Model"].DESCRIPTOR)], set()
-    kept_encoded = {"AttributeProto": "Attribute", "TypeProto": "Type"}
+    kept_encoded = {"NodeProto": "Node", "AttributeProto": "Attribute", "TypeProto": "Type"}
     while pending:
         theirs, ours = pending.pop()
         if theirs in seen:

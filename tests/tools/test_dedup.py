@@ -1,3 +1,4 @@
+import io
 from collections import Counter
 
 import numpy as np
@@ -117,27 +118,21 @@ def test_a_crowded_bucket_costs_a_constant_for_each_tensor(monkeypatch):
 def test_a_large_tensor_without_a_candidate_twin_is_never_loaded(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     weights = {name: random.random(2**20, np.float32) for name in "ab"}
-    path, opened = save(parse(PAIR, initializers=weights), tmp_path / "m.onnx"), FileBlob._open
-    positions = []
+    path = save(parse(PAIR, initializers=weights), tmp_path / "m.onnx")
+    lengths = []
 
-    class Counting:
-        def __init__(self, blob):
-            self.file = opened(blob)
-            self.seek = self.file.seek
-
+    class Counting(io.FileIO):
         def read(self, length):
-            positions.append(length)
-            return self.file.read(length)
+            lengths.append(length)
+            return super().read(length)
 
-        def __enter__(self):
-            return self
+        def readinto(self, buffer):
+            lengths.append(len(buffer))
+            return super().readinto(buffer)
 
-        def __exit__(self, *_):
-            self.file.close()
-
-    monkeypatch.setattr(FileBlob, "_open", lambda blob: Counting(blob))
+    monkeypatch.setattr(FileBlob, "_open", lambda blob: Counting(blob.path))
     assert not graphkey.dedup(path).changed
-    assert 2 * 256 * 64 <= sum(positions) < 100_000
+    assert 2 * 256 * 64 <= sum(lengths) < 100_000
 
 
 def branches(then, otherwise, before="", after="y = Identity(z)"):

@@ -54,19 +54,18 @@ class Blob(ABC):
     def whole(self) -> bytes:
         return self.read(0, self.size)
 
-    def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
-        """Yield a range in order. A piece may live in `buffer`, valid only until the next."""
-        for offset in range(start, stop, len(buffer)):
-            yield self.read(offset, min(len(buffer), stop - offset))
+    def pieces(self, start: int, stop: int, spool: Spool) -> Iterator[bytes | memoryview]:
+        """Yield a range in order. A piece may live in `spool`, valid only until the next."""
+        for offset in range(start, stop, PIECE_BYTES):
+            yield self.read(offset, min(PIECE_BYTES, stop - offset))
 
     def reader(self) -> contextlib.AbstractContextManager[Reader]:
         """A `read` for many small reads in a row."""
         return contextlib.nullcontext(self.read)
 
     def write_to(self, file: io.BufferedIOBase) -> None:
-        buffer = memoryview(bytearray(min(self.size, PIECE_BYTES) or 1))
-        for piece in self.pieces(0, self.size, buffer):
-            file.write(piece)
+        with contextlib.closing(Spool(self.size)) as spool:
+            file.writelines(self.pieces(0, self.size, spool))
 
 
 class MemoryBlob(Blob):
@@ -79,7 +78,7 @@ class MemoryBlob(Blob):
     def read(self, offset: int, length: int) -> bytes:
         return bytes(self.data[offset : offset + length])
 
-    def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
+    def pieces(self, start: int, stop: int, spool: Spool) -> Iterator[bytes | memoryview]:
         yield memoryview(self.data)[start:stop]
 
     def slice(self, offset: int, length: int) -> MemoryBlob:
@@ -89,8 +88,8 @@ class MemoryBlob(Blob):
 class FileBlob(Blob):
     """A range of a file, as it was when first seen.
 
-    Each read opens the file anew, so threads share no position and a model with thousands of
-    data files holds no descriptors. Nothing is mapped: a mapped file that shrinks is a SIGBUS.
+    It holds no descriptor, so threads share no position and a model can have thousands of data
+    files. Nothing is mapped: a mapped file that shrinks is a SIGBUS.
     """
 
     __slots__ = ("path", "stamp", "start")
@@ -118,7 +117,8 @@ class FileBlob(Blob):
 
     @contextlib.contextmanager
     def reader(self) -> Iterator[Reader]:
-        with self._open() as file:
+        with contextlib.closing(Spool(0)) as spool:
+            file = spool.file_of(self)
 
             def read(offset: int, length: int) -> bytes:
                 file.seek(self.start + offset)
@@ -131,31 +131,52 @@ class FileBlob(Blob):
 
             yield read
 
-    def pieces(self, start: int, stop: int, buffer: memoryview) -> Iterator[bytes | memoryview]:
-        with self._open() as file:
-            file.seek(self.start + start)
-            while start < stop:
-                count = file.readinto(buffer[: stop - start])
-                if not count:
-                    raise self._changed()
-                start += count
-                yield buffer[:count]
+    def pieces(self, start: int, stop: int, spool: Spool) -> Iterator[bytes | memoryview]:
+        file, buffer = spool.file_of(self), spool.buffer
+        file.seek(self.start + start)
+        while start < stop:
+            count = file.readinto(buffer[: stop - start])
+            if not count:
+                raise self._changed()
+            start += count
+            yield buffer[:count]
 
     def _open(self) -> io.FileIO:
         try:
-            file = io.FileIO(self.path)
+            return io.FileIO(self.path)
         except OSError as error:
             raise ModelError(f"{self.path} cannot be read: {error.strerror}.") from error
+
+    def _close(self, file: io.FileIO) -> None:
+        with file:
+            status = os.fstat(file.fileno())
         # Inode and ctime are left out: Windows and some FUSE mounts report them differently
         # for a path and for a descriptor. Whoever keeps a result compares whole stamps.
-        status = os.fstat(file.fileno())
         if (status.st_size, status.st_mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
-            file.close()
             raise self._changed()
-        return file
 
     def _changed(self) -> ModelError:
         return ModelError(f"{self.path} changed while it was being read. Try again.")
+
+
+class Spool:
+    """One thread's buffer, and the file that it read last. Closing fails if that has changed."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.buffer = memoryview(bytearray(min(most_bytes, PIECE_BYTES)))
+        self._current: tuple[FileBlob, io.FileIO] | None = None
+
+    def file_of(self, blob: FileBlob) -> io.FileIO:
+        # The slices of one look at a file share its stamp.
+        if self._current is None or self._current[0].stamp is not blob.stamp:
+            self.close()
+            self._current = (blob, blob._open())
+        return self._current[1]
+
+    def close(self) -> None:
+        current, self._current = self._current, None
+        if current:
+            current[0]._close(current[1])
 
 
 Stored = MemoryBlob | FileBlob

@@ -1,12 +1,14 @@
 """BLAKE3 over framed records, and over large content on all cores."""
 
+import contextlib
+import functools
 import os
 import struct
 from collections.abc import Iterable, Sequence
 
 from blake3 import blake3
 
-from graphkey._base.blob import PIECE_BYTES, Blob, FileBlob
+from graphkey._base.blob import Blob, FileBlob, Spool
 
 ESCAPED = "surrogateescape"
 CHUNK_BYTES = 1024 * 1024
@@ -17,10 +19,15 @@ _length = struct.Struct("<Q").pack
 
 def record(kind: str, /, **fields: bytes) -> bytes:
     """Hash tagged fields. Every tag and value has its length in front, so none can run on."""
-    parts = [kind.encode()]
+    parts = [_framed_tag(kind)]
     for tag, value in fields.items():
-        parts += (tag.encode(), value)
-    return blake3(framed(parts)).digest()
+        parts += (_framed_tag(tag), _length(len(value)), value)
+    return blake3(b"".join(parts)).digest()
+
+
+@functools.cache
+def _framed_tag(tag: str) -> bytes:
+    return framed([tag.encode()])
 
 
 def framed(items: Iterable[bytes]) -> bytes:
@@ -77,24 +84,21 @@ def usable_cores() -> int:
 
 def _hash_chunks(chunks: list[tuple[Blob, int, int]], total_bytes: int) -> list[bytes]:
     digests = [b""] * len(chunks)
-    pending = list(range(len(chunks)))[::-1]
+    pending = iter(list(enumerate(chunks)))  # shared, so each thread takes the next one
     failures: list[BaseException] = []
 
     def work() -> None:
-        buffer = memoryview(bytearray(min(PIECE_BYTES, total_bytes) or 1))
-        while not failures:
-            try:
-                index = pending.pop()
-            except IndexError:
-                return
-            try:
-                blob, start, stop = chunks[index]
-                hasher = blake3()
-                for piece in blob.pieces(start, stop, buffer):
-                    hasher.update(piece)
-                digests[index] = hasher.digest()
-            except BaseException as error:
-                failures.append(error)
+        try:
+            with contextlib.closing(Spool(total_bytes)) as spool:
+                for index, (blob, start, stop) in pending:
+                    hasher = blake3()
+                    for piece in blob.pieces(start, stop, spool):
+                        hasher.update(piece)
+                    digests[index] = hasher.digest()
+                    if failures:
+                        return
+        except BaseException as error:
+            failures.append(error)
 
     # Threads live for one call: a pool would be left without workers in a forked child.
     helpers = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 from graphkey._base.digest import integers, record, texts
@@ -91,35 +91,40 @@ class Numbering:
     ) -> Pair:
         # Column by column, not node by node: each line is one tight loop and one framed field.
         leaves, numbers = self.leaves, self.numbers
-        operands = [value for node in nodes for value in node.inputs]
-        operands += outputs
+        operators = [node.operator for node in nodes]
+        reads, writes = [node.inputs for node in nodes], [node.outputs for node in nodes]
+        operands = [*chain.from_iterable(reads), *outputs]
+        digest_of = {operator: leaves.operator(operator) for operator in set(operators)}
         wiring = record(
             "wiring",
             inputs=bytes(port.default is not None for port in inputs),
-            operators=b"".join([leaves.operator(node.operator) for node in nodes]),
-            input_counts=integers([len(node.inputs) for node in nodes]),
-            output_counts=integers([len(node.outputs) for node in nodes]),
-            outputs=bytes([value is not ABSENT for node in nodes for value in node.outputs]),
+            operators=b"".join(map(digest_of.__getitem__, operators)),
+            input_counts=integers([*map(len, reads)]),
+            output_counts=integers([*map(len, writes)]),
+            outputs=bytes([value is not ABSENT for value in chain.from_iterable(writes)]),
             operands=integers([_CONSTANT if v.tensor else numbers[v] for v in operands]),
         )
         constants = [port.default for port in inputs if port.default]
         constants += [value.tensor for value in operands if value.tensor]
         subgraphs = [
             self.computation(layout.inner[subgraph], depth + 1)
-            for node in nodes
+            for node in (nodes if layout.inner else ())
             for subgraph in node.subgraphs
         ]
+        distinct = set(constants)
+        by_outline = {tensor: leaves.tensor_structure(tensor) for tensor in distinct}
+        by_value = {tensor: leaves.tensor(tensor) for tensor in distinct}
         return Pair(
             structure=record(
                 "graph",
                 wiring=wiring,
-                constants=b"".join(map(leaves.tensor_structure, constants)),
+                constants=b"".join(map(by_outline.__getitem__, constants)),
                 subgraphs=b"".join(pair.structure for pair in subgraphs),
             ),
             computation=record(
                 "graph",
                 wiring=wiring,
-                constants=b"".join(map(leaves.tensor, constants)),
+                constants=b"".join(map(by_value.__getitem__, constants)),
                 subgraphs=b"".join(pair.computation for pair in subgraphs),
             ),
         )
@@ -141,7 +146,7 @@ class Numbering:
             spellings=b"".join([spellings[nodes[index].operator] for index in spelled]),
             subgraphs=b"".join(
                 self.observables(layout.inner[sub], depth + 1, named=node.operator.binds_by_name)
-                for node in nodes
+                for node in (nodes if layout.inner else ())
                 for sub in node.subgraphs
             ),
         )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from itertools import takewhile
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -11,6 +12,7 @@ from graphkey._base import log
 from graphkey._base.digest import ESCAPED, content_digests, decode
 from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.attributes import constant_tensor, graph_messages, read_attribute
+from graphkey._frontends.onnx.nodes import Row, node_rows
 from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_train, make_operator
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.tensors import TensorReader
@@ -35,6 +37,9 @@ from graphkey._graph.types import UNKNOWN, ValueType
 PROTOBUF_MAX_BYTES = 2**31 - 1
 # Of duplicate initializers onnxruntime 1.32 takes the last, but from this size the last but one.
 _MOVED_OUT_BYTES = 128
+_UNSET = Operator("", "", 0)
+
+_Stored = tuple[bytes, Tensor, bytes | None]  # a constant's name, its tensor and its node
 
 
 def read_onnx(source: Source, skeleton: Skeleton | None = None) -> Model:
@@ -69,9 +74,9 @@ class _Reader:
         self._attributes: dict[bytes, Attribute] = {}
         self._constants: dict[bytes, Tensor | None] = {}
         self._types: dict[bytes, ValueType] = {b"": UNKNOWN}
-        self._operators: dict[tuple[Any, ...], Operator] = {}
+        self._operators: dict[Hashable, Operator] = {}
         self._opsets: Mapping[str, int] = {}
-        self._unread = self._may_shard = False
+        self._unread = False
         self._irregular = source.main.size > PROTOBUF_MAX_BYTES
         self._pinned: set[str] | None = set()
 
@@ -82,8 +87,6 @@ class _Reader:
         if not message.opset_import and message.ir_version >= 3:
             # Writers put the opsets last, so this is also what a file cut after its graph lacks.
             self._irregular = True
-        # Nodes have had device configurations since IR 11, and looking for them takes time.
-        self._may_shard = message.ir_version >= 11
         opsets = self._use_opsets(message.opset_import, {})
         graph = self._graph(message.graph, None)
         if message.ir_version < 4:
@@ -142,7 +145,7 @@ class _Reader:
         scope = _Scope(outer)
         if scope.depth > MAX_NESTING:
             raise ModelError(f"its subgraphs are nested past the limit of {MAX_NESTING} levels")
-        stored = [
+        stored: list[_Stored] = [
             (tensor.name, self._tensors.dense(tensor), None) for tensor in message.initializer
         ]
         constant_nodes, others = self._split_constants(message.node)
@@ -198,23 +201,29 @@ class _Reader:
             message,
         )
 
-    def _split_constants(self, messages: Any) -> tuple[list[tuple[bytes, Tensor, Any]], list[Any]]:
-        constants, others = [], []
+    def _split_constants(self, encoded: Any) -> tuple[list[_Stored], list[Row]]:
+        constants: list[_Stored] = []
+        others = []
         known = self._constants
-        for message in messages:
-            if message.op_type == b"Constant" and message.domain in (b"", b"ai.onnx"):
-                attributes, outputs = message.attribute[:], message.output[:]
-                if len(attributes) == len(outputs) == 1 and outputs[0] and not message.input:
-                    encoded = attributes[0]
-                    if encoded not in known:
-                        known[encoded] = constant_tensor(self._attribute(encoded))
-                    if (tensor := known[encoded]) is not None:
-                        constants.append((outputs[0], tensor, message))
-                        continue
-            others.append(message)
+        for row in node_rows(encoded, self._parse):
+            origin, _, inputs, outputs, operator = row
+            if not inputs and len(outputs) == 1 and outputs[0]:
+                if operator not in known:
+                    known[operator] = self._constant(operator)
+                if (tensor := known[operator]) is not None:
+                    constants.append((outputs[0], tensor, origin))
+                    continue
+            others.append(row)
         return constants, others
 
-    def _constants_by_name(self, stored: list[tuple[bytes, Tensor, Any]]) -> dict[bytes, Value]:
+    def _constant(self, operator: bytes) -> Tensor | None:
+        message = self._parse("Node", operator)
+        is_constant = message.op_type == b"Constant" and message.domain in (b"", b"ai.onnx")
+        if not is_constant or len(message.attribute) != 1 or message.device_configurations:
+            return None
+        return constant_tensor(self._attribute(message.attribute[0]))
+
+    def _constants_by_name(self, stored: list[_Stored]) -> dict[bytes, Value]:
         constants = {
             name: Value(name.decode("utf-8", ESCAPED), None, tensor, node)
             for name, tensor, node in stored
@@ -251,50 +260,29 @@ class _Reader:
         self._irregular |= name not in scope or value is ABSENT
         return value
 
-    def _nodes(self, messages: list[Any], scope: _Scope) -> list[Node]:
+    def _nodes(self, rows: list[Row], scope: _Scope) -> list[Node]:
         # Two passes, as a file need not list its nodes in topological order.
         nodes = []
-        for message in messages:
+        for origin, node_name, _, names, _ in rows:
             outputs: list[Value] = []
-            node = Node(_UNSET, (), outputs, message.name.decode("utf-8", ESCAPED), (), message)
-            for name in message.output[:]:
-                if not name:
-                    outputs.append(ABSENT)
-                elif name in scope:
-                    raise ModelError(f"the value {decode(name)!r} is defined twice")
-                else:
+            node = Node(_UNSET, (), outputs, node_name.decode("utf-8", ESCAPED), (), origin)
+            for name in names:
+                if name not in scope:
                     value = scope[name] = Value(name.decode("utf-8", ESCAPED), node)
                     outputs.append(value)
+                elif name:
+                    raise ModelError(f"the value {decode(name)!r} is defined twice")
+                else:
+                    outputs.append(ABSENT)
             nodes.append(node)
 
-        operators, find = self._operators, scope.__getitem__
-        for node, message in zip(nodes, messages, strict=True):
-            inputs = node.inputs = list(map(find, message.input[:]))
-            omitted = 0
-            while inputs and inputs[-1] is ABSENT:
-                inputs.pop()
-                omitted += 1
-            op_type = message.op_type
-            training = op_type == b"Dropout" and dropout_may_train(inputs)
-            key: tuple[Any, ...] = (
-                op_type,
-                message.domain,
-                message.overload,
-                omitted,
-                training,
-                *message.attribute[:],
-            )
-            operator = operators.get(key)
-            if operator is None:
-                operator = self._operator(*key)
-                graphs = [g for attribute in operator.attributes for g in graph_messages(attribute)]
-                if graphs:
-                    node.subgraphs = [self._graph(graph, scope) for graph in graphs]
-                else:
-                    operators[key] = operator
+        known, find = self._operators.get, scope.__getitem__
+        for node, (_, _, names, _, encoded) in zip(nodes, rows, strict=True):
+            inputs = node.inputs = [*map(find, names)]
+            operator = known(encoded)
+            if operator is None or (inputs and inputs[-1] is ABSENT):
+                operator = self._operator(node, encoded, scope)
             node.operator = operator
-            if self._may_shard and message.device_configurations:
-                self._pinned = None
         self._note_irregularities(nodes, scope)
         return nodes
 
@@ -311,23 +299,36 @@ class _Reader:
                 scope.outer.find(name) for name, value in scope.items() if value.producer
             )
 
-    def _operator(
-        self,
-        op_type: bytes,
-        domain_name: bytes,
-        overload: bytes,
-        omitted: int,
-        training: bool,
-        *encoded: bytes,
-    ) -> Operator:
-        attributes = [self._attribute(attribute) for attribute in encoded]
+    def _operator(self, node: Node, encoded: bytes, scope: _Scope) -> Operator:
+        """Also trims the node's empty last inputs, and reads its subgraphs."""
+        omitted = sum(1 for _ in takewhile(lambda value: value is ABSENT, reversed(node.inputs)))
+        node.inputs = node.inputs[: len(node.inputs) - omitted]
+        message = self._parse("Node", encoded)
+        is_dropout = message.op_type == b"Dropout"
+        training = is_dropout and dropout_may_train(node.inputs)
+        key = (encoded, omitted, training) if omitted or is_dropout else encoded
+        if key in self._operators:
+            return self._operators[key]
+
+        attributes = [self._attribute(attribute) for attribute in message.attribute]
         if len({attribute.name for attribute in attributes}) < len(attributes):
             self._mark_unread()
-        domain = canonical_domain(decode(domain_name))
-        key = (domain, decode(op_type), decode(overload))
-        # onnxruntime's own domain has one version, and need not be imported.
-        version = self._opsets.get(domain, 1 if domain == "com.microsoft" else 0)
-        return make_operator(key, version, attributes, omitted_inputs=omitted, training=training)
+        if message.device_configurations:
+            self._pinned = None
+        domain = canonical_domain(decode(message.domain))
+        operator = make_operator(
+            (domain, decode(message.op_type), decode(message.overload)),
+            # onnxruntime's own domain has one version, and need not be imported.
+            self._opsets.get(domain, 1 if domain == "com.microsoft" else 0),
+            attributes,
+            omitted_inputs=omitted,
+            training=training,
+        )
+        if graphs := [g for attribute in operator.attributes for g in graph_messages(attribute)]:
+            node.subgraphs = [self._graph(graph, scope) for graph in graphs]
+        else:
+            self._operators[key] = operator
+        return operator
 
     def _attribute(self, encoded: bytes) -> Attribute:
         attribute = self._attributes.get(encoded)
@@ -363,9 +364,6 @@ class _Reader:
                 if port.type != port.default.type and port.value not in annotated:
                     graph.annotations.append(Port(port.value, port.type))
         graph.inputs = [port for port in graph.inputs if port.default is None]
-
-
-_UNSET = Operator("", "", 0)
 
 
 def _metadata(message: Any) -> dict[str, Any]:

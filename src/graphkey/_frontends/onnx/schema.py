@@ -2,7 +2,7 @@
 
 The field numbers are onnx.proto's, and a test holds them to it. The types differ on purpose:
 floats are their bit patterns, as a Python float alters signalling NaNs; text is bytes, as names
-need not be UTF-8; attributes and types stay encoded, so that equal ones are decoded once.
+need not be UTF-8; nodes, attributes and types stay encoded, so that equal parts are decoded once.
 """
 
 from typing import Any
@@ -15,17 +15,20 @@ MESSAGES = {
         3 producer_version bytes, 4 domain bytes, 5 model_version int64, 6 doc_string bytes,
         7 graph Graph, 14 metadata_props *Entry, 20 training_info *bytes, 25 functions *Function,
         26 configuration *bytes""",
-    "Graph": """1 node *Node, 2 name bytes, 5 initializer *Tensor,
+    "Graph": """1 node *bytes, 2 name bytes, 5 initializer *Tensor,
         15 sparse_initializer *SparseTensor, 10 doc_string bytes, 11 input *ValueInfo,
         12 output *ValueInfo, 13 value_info *ValueInfo,
         14 quantization_annotation *TensorAnnotation, 16 metadata_props *Entry""",
     "Function": """1 name bytes, 4 input *bytes, 5 output *bytes, 6 attribute *bytes,
-        11 attribute_proto *bytes, 7 node *Node, 8 doc_string bytes,
+        11 attribute_proto *bytes, 7 node *bytes, 8 doc_string bytes,
         9 opset_import *OperatorSetId, 10 domain bytes, 13 overload bytes,
         12 value_info *ValueInfo, 14 metadata_props *Entry""",
     "Node": """1 input *bytes, 2 output *bytes, 3 name bytes, 4 op_type bytes, 7 domain bytes,
         8 overload bytes, 5 attribute *bytes, 6 doc_string bytes, 9 metadata_props *Entry,
         10 device_configurations *bytes""",
+    # Any number of nodes, parsed as one message.
+    "Nodes": """1 input *bytes, 2 output *bytes, 3 name *bytes, 6 doc_string bytes,
+        9 metadata_props *bytes""",
     "Attribute": """1 name bytes, 21 ref_attr_name bytes, 13 doc_string bytes, 20 type int32,
         2 f fixed32, 3 i int64, 4 s bytes, 5 t Tensor, 6 g Graph, 22 sparse_tensor SparseTensor,
         14 tp Type, 7 floats *fixed32, 8 ints *int64, 9 strings *bytes, 10 tensors *Tensor,

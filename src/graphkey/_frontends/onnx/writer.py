@@ -157,7 +157,7 @@ class Encoder:
         return pieces
 
     def _constant_node(self, value: Value) -> Pieces:
-        message = _rest("Node", value.origin, "output", "attribute")
+        message = _rest_of_node(value.origin, "output", "attribute")
         message.op_type = b"Constant"
         message.output.append(encode(value.name))
         tensor = value.tensor
@@ -169,7 +169,7 @@ class Encoder:
 
     def _node(self, node: Node, layout: Layout) -> Pieces:
         operator = node.operator
-        message = _rest("Node", node.origin, "input", "output", "attribute", "name")
+        message = _rest_of_node(node.origin, "input", "output", "attribute", "name")
         message.input.extend(
             [encode(v.name) for v in node.inputs] + [b""] * operator.omitted_inputs
         )
@@ -272,6 +272,13 @@ def _rest(kind: str, origin: Any, *rewritten: str) -> Any:
         field.name: value for field, value in origin.ListFields() if field.name not in rewritten
     }
     return CLASSES[kind](**kept)
+
+
+def _rest_of_node(origin: bytes | None, *rewritten: str) -> Any:
+    message = CLASSES["Node"].FromString(origin or b"")
+    for name in rewritten:
+        message.ClearField(name)
+    return message
 
 
 def _opsets(kind: str, opsets: Mapping[str, int]) -> bytes:

@@ -68,13 +68,14 @@ class _Restatement:
             sparse = message.sparse_initializer.add(dims=stored.numbers(2, "q"))
             self._tensor(stored.table(0), sparse.values)
             self._tensor(stored.table(1), sparse.indices)
-        for node in sorted(table.tables(2), key=lambda node: node.number(4, "I")):
-            self._node(node, message.node.add(), depth)
+        in_order = sorted(table.tables(2), key=lambda node: node.number(4, "I"))
+        nodes = [self._node(node, depth) for node in in_order]
+        message.node.extend(node.SerializeToString() for node in nodes)
 
         outputs = table.texts(6)
         listed = {b"", *outputs}
         # The file also has types for outer values and constants, which ONNX keeps elsewhere.
-        inner = [name for node in message.node for name in node.output if name not in listed]
+        inner = [name for node in nodes for name in node.output if name not in listed]
         ports = ((message.input, table.texts(5)), (message.output, outputs))
         for infos, names in (*ports, (message.value_info, [n for n in inner if types.get(n)])):
             for name in names:
@@ -82,10 +83,10 @@ class _Restatement:
                     name=name, type=[types[name].SerializeToString()] if types.get(name) else []
                 )
 
-    def _node(self, table: Table, message: Any, depth: int) -> None:
+    def _node(self, table: Table, depth: int) -> Any:
         if table.number(6, "i"):
             raise ModelError("it holds a node that a provider compiled, which has no graph")
-        message.name, message.op_type = table.text(0) or b"", table.text(5) or b""
+        message = CLASSES["Node"](name=table.text(0) or b"", op_type=table.text(5) or b"")
         if description := table.text(1):
             message.doc_string = description
         if domain := table.text(2):
@@ -94,6 +95,7 @@ class _Restatement:
         message.input.extend(table.texts(8))
         message.output.extend(table.texts(9))
         message.attribute.extend(self._attribute(item, depth) for item in table.tables(10))
+        return message
 
     def _attribute(self, table: Table, depth: int) -> bytes:
         kind = table.number(2, "i")
