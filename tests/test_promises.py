@@ -15,7 +15,7 @@ def test_the_public_names():
     assert set(graphkey.__all__) == {
         "Backend", "Cache", "DedupPass", "Fingerprint", "GraphkeyError", "IdGenerator", "InferenceSession",
         "Request", "Result", "SessionOptions", "UncacheableError", "__version__",
-        "convert", "dedup", "diff", "dot", "fingerprint", "install", "partition", "warm",
+        "convert", "dedup", "diff", "dot", "fingerprint", "install", "partition",
     }  # fmt: skip
     assert all(getattr(graphkey, name) for name in graphkey.__all__)
 

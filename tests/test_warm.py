@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import graphkey
+from graphkey._warm.warm import warm
 from tests.support import servers
 from tests.support.models import factor_of, save_scaler, scaler
 from tests.support.processes import cli, cli_json
@@ -91,7 +92,7 @@ def test_a_compiler_that_crashes_fails_its_task_alone(manifest, tmp_path):
 def test_a_bad_manifest_is_named(text, message, manifest):
     manifest.write_text(text)
     with pytest.raises(graphkey.GraphkeyError, match=f"warm.toml: .*{message}"):
-        graphkey.warm(manifest)
+        warm(manifest)
 
 
 @contextlib.contextmanager
@@ -141,5 +142,5 @@ def test_it_goes_on_past_a_dead_worker(last_of_its_kind, manifest, remote, tmp_p
     with cluster(
         tmp_path, {}, site(tmp_path / "site", OTHER_CPU * last_of_its_kind + fatal)
     ) as address:
-        rows = graphkey.warm(manifest, scheduler=address)
+        rows = warm(manifest, scheduler=address)
     assert sorted(row.status for row in rows) == ["built"] * 4 + ["failed"] * 4 * last_of_its_kind

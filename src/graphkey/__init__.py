@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from graphkey._cache.cache import Cache
     from graphkey._cache.result import Result
     from graphkey._identity.fingerprint import Fingerprint
+    from graphkey._keys.fingerprinting import fingerprint
     from graphkey._keys.ids import IdGenerator
-    from graphkey._keys.memo import fingerprint
     from graphkey._partition.partitions import partition
     from graphkey._session.finder import install
     from graphkey._session.session import InferenceSession, SessionOptions
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from graphkey._tools.dedup.ir_pass import DedupPass
     from graphkey._tools.diff.compare import diff
     from graphkey._tools.dot import dot
-    from graphkey._warm.warm import warm
 
 __all__ = [
     "Backend",
@@ -45,7 +44,6 @@ __all__ = [
     "fingerprint",
     "install",
     "partition",
-    "warm",
 ]
 
 # Each name is imported on first use, so that a hit pays only for what it needs.
@@ -65,10 +63,9 @@ _HOMES = {
     "dedup": "_tools.dedup.dedup",
     "diff": "_tools.diff.compare",
     "dot": "_tools.dot",
-    "fingerprint": "_keys.memo",
+    "fingerprint": "_keys.fingerprinting",
     "install": "_session.finder",
     "partition": "_partition.partitions",
-    "warm": "_warm.warm",
 }
 
 if not TYPE_CHECKING:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -57,6 +58,18 @@ def test_damage_costs_at_most_one_warning_and_heals(
     assert [outcome_and_factor(path) for _ in "12"] == [(expected, 2.0), ("hit", 2.0)]
     assert len(warnings_logged()) == (expected == "miss")
     assert cache.stats().entries == 1
+
+
+def test_a_slow_build_spares_the_first_hit_its_check_but_damage_still_shows(cache, monkeypatch):
+    load = optimized.load
+    with monkeypatch.context() as patch:
+        patch.setattr(optimized, "load", lambda *a: (time.sleep(0.1), load(*a))[1])
+        folder = cache.compile(scaler()).path
+    with monkeypatch.context() as patch:
+        patch.setattr("graphkey._store.local.content_digests", pytest.fail)
+        assert outcome_and_factor(scaler()) == ("hit", 2.0)
+    flip(next(folder.iterdir()))
+    assert outcome_and_factor(scaler()) == ("miss", 2.0)
 
 
 def test_an_entry_filed_under_another_key_is_not_served(cache):

@@ -329,7 +329,9 @@ def test_the_input_is_replaced_whole_or_not_at_all(external, tmp_path, monkeypat
     path = save(twin_weights(), tmp_path / "m.onnx", external=external)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with monkeypatch.context() as patch:
-        patch.setattr("graphkey._frontends.onnx.writer._write", lambda *_: open("/", "w"))  # noqa: SIM115
+        patch.setattr(
+            "graphkey._frontends.onnx.encoder.Encoder.write_to", lambda *_: tmp_path.write_text("")
+        )
         with pytest.raises(graphkey.GraphkeyError, match="cannot write"):
             graphkey.dedup(path, path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

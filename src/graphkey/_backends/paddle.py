@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkey._backends.protocol import Backend, Details
-from graphkey._backends.request import Request
+from graphkey._backends.request import Request, check_inputs
 from graphkey._base.errors import UsageError
 from graphkey._frontends.source import PADDLE_PARAMETERS
 from graphkey._keys.key import environment, option_text
@@ -61,8 +61,7 @@ class Paddle(Backend):
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         import numpy as np
 
-        if set(inputs) != set(request.inputs):
-            raise UsageError(f"the inputs are {request.inputs}, not {list(inputs)}.")
+        check_inputs(inputs, request.inputs, request.inputs)
         with _running:
             for name, array in inputs.items():
                 if request.shapes.get(name, np.shape(array)) != np.shape(array):
@@ -82,12 +81,9 @@ class Paddle(Backend):
         source = request._source
         with request._temporary_folder() as scratch:
             paths = scratch / "model.json", scratch / "model.pdiparams"
-            for path, blob in zip(
-                paths, (source.main, source.companions.get(PADDLE_PARAMETERS)), strict=True
-            ):
-                if blob is not None:
-                    with open(path, "wb") as file:
-                        blob.write_to(file)
+            source.main.copy_to(paths[0])
+            if parameters := source.companions.get(PADDLE_PARAMETERS):
+                parameters.copy_to(paths[1])
             config = _config(request, *paths)
             if save_to:
                 config.enable_save_optim_model(True)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,19 +16,29 @@ if TYPE_CHECKING:
     from graphkey._graph.model import Model
 
 ShapesLike = Mapping[str, str | Iterable[int]]
+Amend = Callable[[Callable[[Path], None]], None]
+"""Replaces the stored artifact by a copy that the given function has changed."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """A model to compile, with its options and fixed shapes."""
 
-    options: Any
-    shapes: Mapping[str, tuple[int, ...]]
-    _source: Source
-    _summary: Summary
-    _scratch: Path | None = None
-    # Replaces the stored artifact by a copy that the given function has changed.
-    _amend: Callable[[Callable[[Path], None]], None] | None = None
+    def __init__(
+        self,
+        options: Any,
+        shapes: Mapping[str, tuple[int, ...]],
+        source: Source,
+        summary: Summary,
+        *,
+        scratch: Path | None = None,
+        amend: Amend | None = None,
+    ) -> None:
+        self.options = options
+        self.shapes = shapes
+        self._source = source
+        self._summary = summary
+        self._scratch = scratch
+        self._amend = amend
 
     @property
     def inputs(self) -> list[str]:
@@ -54,25 +63,14 @@ class Request:
         else:
             with self._temporary_folder() as folder:
                 path = folder / f"model.{self._summary.format}"
-                with path.open("wb") as file:
-                    source.main.write_to(file)
+                source.main.copy_to(path)
                 yield path
 
     def _model(self) -> Model:
         from graphkey._frontends.read import read_model
 
         model = read_model(self._source)
-        model.graph.inputs = [
-            replace(
-                port, type=replace(port.type, shape=self.shapes[port.value.name], denotations=())
-            )
-            if port.value.name in self.shapes
-            else port
-            for port in model.graph.inputs
-        ]
-        # An annotation of an input would contradict its new shape.
-        fixed = {port.value for port in model.graph.inputs if port.value.name in self.shapes}
-        model.graph.annotations = [p for p in model.graph.annotations if p.value not in fixed]
+        model.graph.fix_shapes(self.shapes)
         return model
 
     @contextlib.contextmanager
@@ -91,6 +89,15 @@ class Request:
             prefix="graphkey-", dir=self._scratch, ignore_cleanup_errors=True
         ) as folder:
             yield Path(folder)
+
+
+def check_inputs(given: Collection[str], required: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown_name("input", name, known)
+    for name in required:
+        if name not in given:
+            raise UsageError(f"the input {name!r} is missing.")
 
 
 def checked_shapes(shapes: ShapesLike | None, summary: Summary) -> dict[str, tuple[int, ...]]:

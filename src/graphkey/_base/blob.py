@@ -1,7 +1,5 @@
 """Bytes that stay where they are until somebody reads them."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os
@@ -9,9 +7,9 @@ import stat
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from graphkey._base.errors import ModelError
+from graphkey._base.errors import ModelError, changed_while_read
 
 # Small enough that a piece is still in the core's own cache when it is hashed.
 PIECE_BYTES = 256 * 1024
@@ -32,16 +30,19 @@ class Stamp(NamedTuple):
     ctime_ns: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> Stamp:
+    def of(cls, status: os.stat_result) -> Self:
         return cls(
             status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         )
 
+    @property
+    def age_ns(self) -> int:
+        return time.time_ns() - max(self.mtime_ns, self.ctime_ns)
+
     def settled(self) -> bool:
         """Whether any write from now on is certain to give another stamp."""
         # On Windows ctime is the time of creation, so a write that restores mtime leaves no trace.
-        changed = max(self.mtime_ns, self.ctime_ns)
-        return os.name != "nt" and time.time_ns() - changed > SETTLE_NS
+        return os.name != "nt" and self.age_ns > SETTLE_NS
 
 
 class Blob(ABC):
@@ -54,7 +55,7 @@ class Blob(ABC):
     def whole(self) -> bytes:
         return self.read(0, self.size)
 
-    def pieces(self, start: int, stop: int, spool: Spool) -> Iterator[bytes | memoryview]:
+    def pieces(self, start: int, stop: int, spool: "Spool") -> Iterator[bytes | memoryview]:
         """Yield a range in order. A piece may live in `spool`, valid only until the next."""
         for offset in range(start, stop, PIECE_BYTES):
             yield self.read(offset, min(PIECE_BYTES, stop - offset))
@@ -67,6 +68,10 @@ class Blob(ABC):
         with contextlib.closing(Spool(self.size)) as spool:
             file.writelines(self.pieces(0, self.size, spool))
 
+    def copy_to(self, path: os.PathLike[str]) -> None:
+        with open(path, "wb") as file:
+            self.write_to(file)
+
 
 class MemoryBlob(Blob):
     __slots__ = ("data",)
@@ -78,10 +83,10 @@ class MemoryBlob(Blob):
     def read(self, offset: int, length: int) -> bytes:
         return bytes(self.data[offset : offset + length])
 
-    def pieces(self, start: int, stop: int, spool: Spool) -> Iterator[bytes | memoryview]:
+    def pieces(self, start: int, stop: int, spool: "Spool") -> Iterator[bytes | memoryview]:
         yield memoryview(self.data)[start:stop]
 
-    def slice(self, offset: int, length: int) -> MemoryBlob:
+    def slice(self, offset: int, length: int) -> "MemoryBlob":
         return MemoryBlob(memoryview(self.data)[offset : offset + length])
 
 
@@ -101,14 +106,14 @@ class FileBlob(Blob):
         self.size = size
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> FileBlob:
+    def at(cls, path: str | os.PathLike[str]) -> Self:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise ModelError(f"{os.fspath(path)} is {kind}, not a file.")
         return cls(os.fspath(path), Stamp.of(status), 0, status.st_size)
 
-    def slice(self, offset: int, length: int) -> FileBlob:
+    def slice(self, offset: int, length: int) -> "FileBlob":
         return FileBlob(self.path, self.stamp, self.start + offset, length)
 
     def read(self, offset: int, length: int) -> bytes:
@@ -125,19 +130,19 @@ class FileBlob(Blob):
                 data = file.read(length)
                 while len(data) < length:
                     if not (more := file.read(length - len(data))):
-                        raise self._changed()
+                        raise changed_while_read(self.path)
                     data += more
                 return data
 
             yield read
 
-    def pieces(self, start: int, stop: int, spool: Spool) -> Iterator[bytes | memoryview]:
+    def pieces(self, start: int, stop: int, spool: "Spool") -> Iterator[bytes | memoryview]:
         file, buffer = spool.file_of(self), spool.buffer
         file.seek(self.start + start)
         while start < stop:
             count = file.readinto(buffer[: stop - start])
             if not count:
-                raise self._changed()
+                raise changed_while_read(self.path)
             start += count
             yield buffer[:count]
 
@@ -153,10 +158,7 @@ class FileBlob(Blob):
         # Inode and ctime are left out: Windows and some FUSE mounts report them differently
         # for a path and for a descriptor. Whoever keeps a result compares whole stamps.
         if (status.st_size, status.st_mtime_ns) != (self.stamp.size, self.stamp.mtime_ns):
-            raise self._changed()
-
-    def _changed(self) -> ModelError:
-        return ModelError(f"{self.path} changed while it was being read. Try again.")
+            raise changed_while_read(self.path)
 
 
 class Spool:

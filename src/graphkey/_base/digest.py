@@ -67,14 +67,27 @@ def content_digests(blobs: Sequence[Blob]) -> list[bytes]:
         for start in range(0, blob.size or 1, CHUNK_BYTES)
     ]
     digests = iter(_hash_chunks(chunks, sum(blob.size for blob in blobs)))
-    results = []
-    for blob in blobs:
-        if blob.size <= CHUNK_BYTES:
-            results.append(next(digests))
-        else:
-            listed = b"".join([next(digests) for _ in range(0, blob.size, CHUNK_BYTES)])
-            results.append(blake3(listed, derive_key_context=_CHUNK_LIST_CONTEXT).digest())
-    return results
+    return [
+        _of_chunks([next(digests) for _ in range(0, blob.size or 1, CHUNK_BYTES)]) for blob in blobs
+    ]
+
+
+def streamed_digest(pieces: Iterable[bytes]) -> bytes:
+    """What `content_digests` gives for the pieces joined."""
+    digests, hasher, room = [], blake3(), CHUNK_BYTES
+    for piece in (memoryview(piece) for piece in pieces):
+        while len(piece) > room:
+            digests.append(hasher.update(piece[:room]).digest())
+            hasher, piece, room = blake3(), piece[room:], CHUNK_BYTES
+        hasher.update(piece)
+        room -= len(piece)
+    return _of_chunks([*digests, hasher.digest()])
+
+
+def _of_chunks(digests: list[bytes]) -> bytes:
+    if len(digests) == 1:
+        return digests[0]
+    return blake3(b"".join(digests), derive_key_context=_CHUNK_LIST_CONTEXT).digest()
 
 
 def usable_cores() -> int:

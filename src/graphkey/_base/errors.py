@@ -36,6 +36,10 @@ def missing_extra(feature: str, extra: str) -> MissingExtraError:
     )
 
 
+def changed_while_read(name: str) -> ModelError:
+    return ModelError(f"{name} changed while it was being read. Try again.")
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     import difflib
 

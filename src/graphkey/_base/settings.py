@@ -1,13 +1,11 @@
 """Settings: an argument, else the environment, else the config file, else the default."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from graphkey._base.errors import UsageError, unknown_name
 from graphkey._base.units import parse_flag, parse_seconds, parse_size
@@ -66,7 +64,7 @@ class Settings(NamedTuple):
         return "Settings(...)"  # a remote's URL can hold a password, and signing_key a key
 
     @classmethod
-    def load(cls, **arguments: Any) -> Settings:
+    def load(cls, **arguments: Any) -> Self:
         given = _from_file() | _from_environment()
         given |= {name: (value, name) for name, value in arguments.items() if value is not None}
         values = {}

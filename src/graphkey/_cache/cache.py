@@ -14,11 +14,11 @@ from graphkey._backends.request import ShapesLike
 from graphkey._base.errors import StoreError, UsageError, unknown_name
 from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
-from graphkey._cache.compilation import Call, Compilation
+from graphkey._cache.call import Call
+from graphkey._cache.compilation import Compilation
 from graphkey._cache.result import Outcome, Result
 from graphkey._frontends.source import ModelLike, Source
 from graphkey._keys.key import Key
-from graphkey._keys.memo import Sighting
 from graphkey._store.home import Home
 from graphkey._store.local import Store
 
@@ -168,35 +168,29 @@ class Cache:
         self, path: str | os.PathLike[str], models: Iterable[ModelLike] | None = None
     ) -> list[EntryInfo]:
         """Write all entries of the given models, or else every entry, to one file."""
-        from graphkey._sharing.bundle import export_bundle
+        from graphkey._sharing.bundle import export_bundle, keys_of_models
         from graphkey._sharing.trust import Trust
 
-        listed = [info for info in self.entries() if not info.problem]
+        models = [models] if isinstance(models, str | bytes | os.PathLike) else models
+        sound = [info for info in self.entries() if not info.problem]
         with self._store() as store:
+            keys = {info.key for info in sound}
             if models is not None:
-                models = [models] if isinstance(models, str | bytes | os.PathLike) else models
-                keys = {key for model in models for key in _keys_of(model, listed, store)}
-                listed = [info for info in listed if info.key in keys]
-            try:
-                entries = [entry for info in listed if (entry := store.find(info.key))]
-            except StoreError as error:
-                raise StoreError(
-                    f"an entry is damaged: {error}. Run `graphkey cache verify`."
-                ) from error
-            export_bundle(entries, Trust(self._settings), path)
-        return listed
+                keys = keys_of_models(store, keys, models)
+            chosen = [info for info in sound if info.key in keys]
+            export_bundle(store, [info.key for info in chosen], Trust(self._settings), path)
+        return chosen
 
     def import_bundle(self, path: str | os.PathLike[str]) -> list[EntryInfo]:
         """Add a bundle's entries: all of them, or none if any fails a check."""
         from graphkey._sharing.bundle import import_bundle
         from graphkey._sharing.trust import Trust
-        from graphkey._store.housekeeping import tidy
 
         trust = Trust(self._settings)
         trust.require_configured("a bundle")
         with self._store(writing=True) as store:
             keys = set(import_bundle(store, trust, path, self._settings.max_size))
-            tidy(store, self._settings.max_size, keep="")
+            store.tidy(self._settings.max_size)
         return [info for info in self.entries() if info.key in keys]
 
     def _prune_remote(self, max_age: float | None, *, dry_run: bool) -> Removal:
@@ -242,18 +236,3 @@ def _in_pieces(incremental: bool, weights: str) -> bool:
     if weights not in _WEIGHT_MODES:
         raise unknown_name("weights mode", weights, _WEIGHT_MODES)
     return incremental or weights == "separate"
-
-
-def _keys_of(model: ModelLike, listed: list[EntryInfo], store: Store) -> set[str]:
-    source = Source(model)
-    digest = Sighting(source, None).summary.fingerprint.model
-    pieces = store.notes.get("related", f"pieces {digest}") or []
-    keys = {
-        info.key
-        for info in listed
-        if info.key in pieces
-        or ((entry := store.read(info.key)) and entry.record.key.get("model") == digest)
-    }
-    if not keys:
-        raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
-    return keys

@@ -6,100 +6,22 @@ import contextlib
 import functools
 import json
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from graphkey._backends.protocol import Backend, Recipe
 from graphkey._backends.request import Request, ShapesLike, checked_shapes
-from graphkey._base import log
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import UncacheableError, UsageError
 from graphkey._base.settings import Settings
-from graphkey._cache.result import Outcome, Result, Saver
-from graphkey._cache.shelf import NOT_LOADED, Builder, Bypass, Found, Job, Shelf
+from graphkey._cache.bypass import NOT_LOADED, Bypass
+from graphkey._cache.call import Call
+from graphkey._cache.job import Builder, Found, Job
+from graphkey._cache.result import Outcome, Result
+from graphkey._cache.shelf import Shelf
 from graphkey._frontends.source import Source
 from graphkey._keys.key import Key, make_key
-from graphkey._keys.memo import Sighting
-
-
-class Call:
-    """Keeps the books of one call: its time, its counter and its one warning."""
-
-    def __init__(self, settings: Settings, name: str) -> None:
-        self.settings = settings
-        self.name = name
-        self.key: Key | None = None
-        self._started = time.perf_counter()
-        self._opened: Shelf | Bypass
-        try:
-            self._opened = Shelf(settings)
-        except Bypass as bypass:
-            self._opened = bypass
-
-    @property
-    def shelf(self) -> Shelf:
-        if isinstance(self._opened, Bypass):
-            raise self._opened
-        return self._opened
-
-    def sight(self, source: Source) -> Sighting:
-        remembers = self.settings.memo and isinstance(self._opened, Shelf)
-        return Sighting(source, self.shelf.store.notes if remembers else None)
-
-    def served(
-        self,
-        found: Found,
-        load: Callable[[], Any],
-        run: Callable[..., Any],
-        save: Saver | None = None,
-    ) -> Result:
-        seconds = time.perf_counter() - self._started
-        saved = max(0.0, found.entry.record.compile_seconds - seconds) if found.tier else 0.0
-        outcome = "hit" if found.tier else "miss"
-        counts = {f"{outcome} {found.kind}": 1, "seconds_saved": round(saved, 4)}
-        self.shelf.store.statistics.add(counts)
-        if self.shelf.faults:
-            log.warn(f"{self.name}: {self.shelf.faults[0]}")
-        elif not found.tier:
-            log.info(f"{self.name}: miss: {found.reason}")
-        return Result(
-            "hit" if found.tier else "miss", found.reason, self.key, found.entry.artifact,
-            found.tier, seconds, saved, load, run, save,
-        )  # fmt: skip
-
-    def bypassed(
-        self,
-        bypass: Bypass,
-        loaded: Any,
-        run: Callable[..., Any],
-        save: Saver | None = None,
-    ) -> Result:
-        """Call this after the plain load: if that fails, its error is all there is to say."""
-        faults = []
-        if isinstance(self._opened, Shelf):
-            faults = self._opened.faults
-            self._opened.store.statistics.add({f"bypass {bypass.kind}": 1})
-            if bypass.build_error and self.key:
-                self._opened.refuse(self.key, bypass)
-        if bypass.fault:
-            _warn_once(self.settings.dir, f"not using the cache: {bypass}")
-        elif faults:
-            log.warn(f"{self.name}: {faults[0]}")
-        else:
-            log.info(f"{self.name}: bypass: {bypass}")
-        seconds = time.perf_counter() - self._started
-        return Result(
-            "bypass", str(bypass), self.key, None, None, seconds, 0.0, lambda: loaded, run, save
-        )
-
-
-@functools.lru_cache(maxsize=64)
-def _warn_once(directory: Path | None, message: str) -> None:
-    """A program with fifty sessions should hear of a full disk once."""
-    log.warn(message)
 
 
 class Compilation:
@@ -121,10 +43,10 @@ class Compilation:
 
     def key(self, architecture: str | None = None) -> Key:
         request, backend, summary = self.request, self.backend, self.sighting.summary
-        path, digests = self.sighting.source.path, summary.fingerprint
+        path = self.sighting.source.path
         exact = backend.needs_names(request) or summary.irregular
         return make_key(
-            model=digests.model,
+            model=summary.model,
             file_bytes=self.sighting.content() if exact else None,
             shapes=request.shapes,
             backend=self.backend_name,
@@ -137,8 +59,8 @@ class Compilation:
             namespace=self.call.settings.namespace,
             source={
                 "name": path.name if path else "",
-                "structure": digests.structure,
-                "computation": digests.computation,
+                "structure": summary.structure,
+                "computation": summary.computation,
                 "metadata": hex_digest(json.dumps(summary.metadata, sort_keys=True).encode()),
             },
         )
@@ -154,9 +76,7 @@ class Compilation:
             self.call.key = self.key()
         except UncacheableError as error:
             raise Bypass("options", str(error), fault=error.worth_a_warning) from error
-        request = replace(
-            self.request, _amend=functools.partial(self.call.shelf.amend, self.call.key)
-        )
+        request = self._request_with(amend=functools.partial(self.call.shelf.amend, self.call.key))
         load = functools.partial(self.backend.load, request)
         return Job(self.call.key, self._builders, load, self.sighting.unchanged)
 
@@ -191,6 +111,12 @@ class Compilation:
     def uncached(self, bypass: Bypass) -> Result:
         return self.call.bypassed(bypass, self._load_uncached(bypass), self._run, self._save)
 
+    def _request_with(self, **services: Any) -> Request:
+        request, sighting = self.request, self.sighting
+        return Request(
+            request.options, request.shapes, sighting.source, sighting.summary, **services
+        )
+
     def _run(self, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return self.backend.run(self.request, loaded, inputs)
 
@@ -207,7 +133,7 @@ class Compilation:
 
     def _builders(self) -> Iterator[Builder]:
         def build(recipe: Recipe, folder: Path, scratch: Path) -> dict[str, Any] | None:
-            return recipe(replace(self.request, _scratch=scratch), folder)
+            return recipe(self._request_with(scratch=scratch), folder)
 
         return (functools.partial(build, recipe) for recipe in self.backend.recipes(self.request))
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from graphkey._backends.protocol import Backend
 from graphkey._base.errors import UsageError
 from graphkey._base.settings import Settings
-from graphkey._cache.compilation import Call, private_folder
+from graphkey._cache.bypass import Bypass
+from graphkey._cache.call import Call
+from graphkey._cache.compilation import private_folder
+from graphkey._cache.job import Job
 from graphkey._cache.result import Result
-from graphkey._cache.shelf import Bypass, Job
 from graphkey._keys.key import Key
 
 Build = Callable[[Path], object]
@@ -56,7 +57,9 @@ def get_or_build(settings: Settings, key: Key, build: Build) -> Result:
             raise bypass.build_error from None
         folder = private_folder()
         builder(folder, folder)
-        return replace(call.bypassed(bypass, folder, _not_runnable), path=folder)
+        result = call.bypassed(bypass, folder, _not_runnable)
+        result.path = folder
+        return result
     return call.served(found, lambda: found.entry.artifact, _not_runnable)
 
 

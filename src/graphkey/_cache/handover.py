@@ -12,7 +12,9 @@ from graphkey._backends.request import Request
 from graphkey._base.atomic import output_folder
 from graphkey._base.errors import GraphkeyError
 from graphkey._base.settings import Settings
-from graphkey._cache.shelf import Bypass, Job, Shelf
+from graphkey._cache.bypass import Bypass
+from graphkey._cache.job import Job
+from graphkey._cache.shelf import Shelf
 from graphkey._keys.key import Key
 from graphkey._store.local import Entry
 

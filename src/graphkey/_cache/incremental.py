@@ -1,21 +1,21 @@
-"""Compiles a model piece by piece, and runs the pieces in turn."""
+"""Compiles a model piece by piece."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import time
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from graphkey._backends.registry import find_backend
 from graphkey._base import log
 from graphkey._base.digest import usable_cores
-from graphkey._base.errors import ModelError, UsageError, unknown_name
-from graphkey._cache.compilation import Call, Compilation
+from graphkey._base.errors import ModelError, UsageError, changed_while_read
+from graphkey._cache.bypass import Bypass
+from graphkey._cache.call import Call
+from graphkey._cache.chain import Chain, Code
+from graphkey._cache.compilation import Compilation
 from graphkey._cache.result import Outcome, Result
-from graphkey._cache.shelf import Bypass
 from graphkey._frontends.onnx.writer import to_bytes
 from graphkey._frontends.read import identify
 from graphkey._frontends.source import Source
@@ -31,62 +31,6 @@ from graphkey._partition.weights import separate_weights
 _MAX_COMPILES_AT_ONCE = 4
 # An idle piece's threads would otherwise spin while the next piece runs.
 _FALLBACK_OPTIONS = {"session.force_spinning_stop": "1"}
-
-
-class _Code(NamedTuple):
-    compilation: Compilation
-    result: Result
-    unsupported: str = ""  # why the backend that was asked for did not compile it
-
-
-class Chain:
-    """A model in pieces. `run` takes and gives arrays by name."""
-
-    def __init__(
-        self, cutting: Cutting, steps: list[tuple[Piece, _Code]], fixed: Mapping[Value, Any]
-    ) -> None:
-        graph = cutting.identity.model.graph
-        self._inputs = {
-            p.value.name: p.value for p in graph.inputs if p.default or p.value not in fixed
-        }
-        self._outputs = {port.value.name: port.value for port in graph.outputs}
-        given = set(self._inputs.values())
-        wanted = set(self._outputs.values())
-        last_use = {
-            value: index for index, (piece, _) in enumerate(steps) for value in piece.inputs
-        }
-        self._steps = []
-        for index, (piece, (compilation, result, _)) in enumerate(steps):
-            request, backend = compilation.request, compilation.backend
-            ports = dict(zip(request.inputs, piece.inputs, strict=True))
-            weights = {
-                name: backend.keep(request, fixed[value])
-                for name, value in ports.items()
-                if value in fixed and value not in given
-            }
-            flowing = {name: value for name, value in ports.items() if name not in weights}
-            spent = [v for v in flowing.values() if last_use[v] == index and v not in wanted]
-            result.load()
-            self._steps.append((result, weights, flowing, piece.outputs, request.outputs, spent))
-        self._fixed = {v: a for v, a in fixed.items() if v in given or v in wanted}
-
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        values = dict(self._fixed)
-        for name, array in inputs.items():
-            if name not in self._inputs:
-                raise unknown_name("input", name, self._inputs)
-            values[self._inputs[name]] = array
-        for name, value in self._inputs.items():
-            if value not in values:
-                raise UsageError(f"the input {name!r} is missing.")
-        for result, weights, flowing, outputs, names, spent in self._steps:
-            produced = result.run(
-                weights | {name: values[value] for name, value in flowing.items()}
-            )
-            values.update(zip(outputs, map(produced.__getitem__, names), strict=True))
-            for value in spent:
-                del values[value]
-        return {name: values[value] for name, value in self._outputs.items()}
 
 
 class _Plan(NamedTuple):
@@ -141,11 +85,11 @@ def foresee_pieces(whole: Compilation, *, cut: bool, separate: bool) -> tuple[Ou
 
 
 def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Result:
-    started, source = time.perf_counter(), whole.sighting.source
+    source = whole.sighting.source
     cutting, pieces, jobs, fixed = _plan(whole, cut=cut, separate=separate)
     arrays = {value: _array(tensor) for value, tensor in fixed.items()}
     if not whole.sighting.unchanged():
-        raise ModelError(f"{source.name} changed while it was being read. Try again.")
+        raise changed_while_read(source.name)
 
     distinct = list(dict.fromkeys(jobs))
     with ThreadPoolExecutor(min(usable_cores(), _MAX_COMPILES_AT_ONCE)) as pool:
@@ -154,18 +98,10 @@ def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Resul
         )
     steps = [(piece, codes[job]) for piece, job in zip(pieces, jobs, strict=True)]
     with contextlib.suppress(Bypass):  # for `cache export MODEL`
-        notes, subject = (
-            whole.call.shelf.store.notes,
-            f"pieces {whole.sighting.summary.fingerprint}",
-        )
-        known, keys = (
-            set(notes.get("related", subject) or ()),
-            {str(c.result.key) for c in codes.values()},
-        )
-        if not keys <= known:
-            notes.put("related", subject, sorted(known | keys))
-    load = functools.cache(lambda: Chain(cutting, steps, arrays))
-    return _result(whole, [code for _, code in steps], list(codes.values()), load, started)
+        keys = {str(code.result.key) for code in codes.values()}
+        whole.call.shelf.store.add_pieces(whole.sighting.summary.model, keys)
+    load = functools.cache(lambda: Chain(cutting.identity.model.graph, steps, arrays))
+    return _result(whole, [code for _, code in steps], list(codes.values()), load)
 
 
 def _compilation(whole: Compilation, piece: bytes, *, fallback: bool) -> Compilation:
@@ -180,26 +116,24 @@ def _compilation(whole: Compilation, piece: bytes, *, fallback: bool) -> Compila
     )
 
 
-def _compile(whole: Compilation, piece: bytes, supported: bool) -> _Code:
+def _compile(whole: Compilation, piece: bytes, supported: bool) -> Code:
     reason = ""
     if supported:
         first = _compilation(whole, piece, fallback=False)
         try:
-            return _Code(first, first.cached(load=False))
+            return Code(first, first.cached(load=False))
         except Bypass as bypass:
             if isinstance(bypass.build_error, UsageError | ImportError):
                 raise bypass.build_error from None
             if bypass.kind != "unsavable" or whole.backend_name == "onnxruntime":
-                return _Code(first, first.uncached(bypass))
-            first.call.bypassed(bypass, None, lambda *_: {})
+                return Code(first, first.uncached(bypass))
+            first.call.count(bypass)
             reason = str(bypass)
     fallback = _compilation(whole, piece, fallback=True)
-    return _Code(fallback, fallback.result(), reason)
+    return Code(fallback, fallback.result(), reason)
 
 
-def _result(
-    whole: Compilation, codes: list[_Code], distinct: list[_Code], load: Any, started: float
-) -> Result:
+def _result(whole: Compilation, codes: list[Code], distinct: list[Code], load: Any) -> Result:
     results = [code.result for code in distinct]
     built = sum(result.outcome != "hit" for result in results)
     reason = f"{len(codes) - built} of {len(codes)} pieces reused"
@@ -218,12 +152,11 @@ def _result(
         outcome=outcome,
         reason=reason,
         key=Key(components, {}),
-        path=None,
         tier=None if built else "remote" if "remote" in tiers else "local",
-        seconds=time.perf_counter() - started,
+        seconds=whole.call.seconds,
         seconds_saved=sum(result.seconds_saved for result in results),
-        _load=load,
-        _run=Chain.run,
+        load=load,
+        run=Chain.run,
         pieces_reused=len(codes) - built,
         pieces_built=built,
     )

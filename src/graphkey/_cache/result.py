@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,10 +9,10 @@ from graphkey._base.errors import UsageError
 from graphkey._keys.key import Key
 
 Outcome = Literal["hit", "miss", "bypass"]
+Runner = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
 Saver = Callable[[str | os.PathLike[str]], None]
 
 
-@dataclass(frozen=True)
 class Result:
     """`path` is the artifact's folder. It and `key` can be None on a bypass.
 
@@ -21,18 +20,37 @@ class Result:
     compiled in pieces has no one `path`, and counts its pieces.
     """
 
-    outcome: Outcome
-    reason: str
-    key: Key | None
-    path: Path | None
-    tier: str | None
-    seconds: float
-    seconds_saved: float
-    _load: Callable[[], Any] = field(repr=False, compare=False)
-    _run: Callable[[Any, Mapping[str, Any]], dict[str, Any]] = field(repr=False, compare=False)
-    _save: Saver | None = field(default=None, repr=False, compare=False)
-    pieces_reused: int | None = None
-    pieces_built: int | None = None
+    def __init__(
+        self,
+        outcome: Outcome,
+        reason: str,
+        key: Key | None,
+        *,
+        seconds: float,
+        load: Callable[[], Any],
+        run: Runner,
+        save: Saver | None = None,
+        path: Path | None = None,
+        tier: str | None = None,
+        seconds_saved: float = 0.0,
+        pieces_reused: int | None = None,
+        pieces_built: int | None = None,
+    ) -> None:
+        self.outcome = outcome
+        self.reason = reason
+        self.key = key
+        self.path = path
+        self.tier = tier
+        self.seconds = seconds
+        self.seconds_saved = seconds_saved
+        self.pieces_reused = pieces_reused
+        self.pieces_built = pieces_built
+        self._load = load
+        self._run = run
+        self._save = save
+
+    def __repr__(self) -> str:
+        return f"Result(outcome={self.outcome!r}, reason={self.reason!r}, key={self.key!r})"
 
     def load(self) -> Any:
         """The backend's own object. Every call returns the same one."""

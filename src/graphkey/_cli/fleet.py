@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-import graphkey
 from graphkey._base.units import format_seconds, format_shape
 from graphkey._cli.flags import model_path
 from graphkey._cli.output import json_flag, say, say_json, say_table, working
@@ -20,8 +19,10 @@ from graphkey._cli.output import json_flag, say, say_json, say_table, working
 @json_flag
 def warm(manifest: str, scheduler: str | None, check: bool, jobs: int | None, as_json: bool) -> int:
     """Compile all that a manifest lists. Exits 1 if any failed, or with --check would miss."""
+    from graphkey._warm.warm import warm as warm_all
+
     with working("Warming") as update:
-        rows = graphkey.warm(
+        rows = warm_all(
             manifest,
             scheduler=scheduler,
             check=check,

@@ -11,7 +11,7 @@ from graphkey._cache.cache import Cache
 from graphkey._cli.flags import model_path, request_flags
 from graphkey._cli.output import json_flag, say, say_json, say_table, working
 from graphkey._identity.fingerprint import LEVELS
-from graphkey._keys.memo import fingerprint
+from graphkey._keys.fingerprinting import fingerprint
 
 
 @click.command("hash")

@@ -1,8 +1,8 @@
 """Printing. Names come from models, so all text is escaped on its way to a terminal."""
 
 import contextlib
-import dataclasses
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,10 +23,11 @@ def say_json(value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = (field.name for field in dataclasses.fields(value))
-        return {name: getattr(value, name) for name in names if not name.startswith("_")}
-    return str(value)
+    """An object's public attributes, or for a path its text."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    names = getattr(value, "__slots__", None) or vars(value)
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
 
 
 def say_table(rows: Sequence[Sequence[object]]) -> None:

@@ -1,7 +1,7 @@
 """Picks the reader for a source, and says what a file is when it is no model."""
 
 from graphkey._base.errors import ModelError
-from graphkey._frontends.source import Source, is_paddle_program
+from graphkey._frontends.source import LFS_POINTER, Source, is_paddle_program
 from graphkey._graph.model import Model, Value
 from graphkey._graph.types import UNKNOWN, ValueType
 from graphkey._identity.digests import Identity
@@ -9,7 +9,7 @@ from graphkey._identity.leaves import Leaves
 
 _HEAD_BYTES = 512
 _LOOKALIKES = (
-    (b"version https://git-lfs", "a Git LFS pointer, not a model. Run `git lfs pull`"),
+    (LFS_POINTER, "a Git LFS pointer, not a model. Run `git lfs pull`"),
     (b"<", "an HTML or XML page, not a model. Download the raw file instead"),
     (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint. Export the model to ONNX"),
     (b"\x80\x02", "a pickle, such as a PyTorch checkpoint. Export the model to ONNX"),

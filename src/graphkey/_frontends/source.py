@@ -13,6 +13,7 @@ from graphkey._base.errors import ModelError, UsageError
 ModelLike = Any
 """A path, `bytes`, an `onnx.ModelProto` or a Paddle program. Naming those would import them."""
 
+LFS_POINTER = b"version https://git-lfs"
 _DATA = "data:"
 PADDLE_PARAMETERS = "parameters"
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphkey._graph.tensor import Tensor
@@ -115,6 +115,22 @@ class Graph:
         """The values that belong to this graph."""
         produced = (value for node in self.nodes for value in node.outputs if value is not ABSENT)
         return [*(port.value for port in self.inputs), *self.constants, *produced]
+
+    def tensors(self) -> list[Tensor]:
+        """Those of its constants, and the defaults of its inputs."""
+        held = [value.tensor for value in self.constants] + [port.default for port in self.inputs]
+        return [tensor for tensor in held if tensor]
+
+    def fix_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        fixed = {port.value for port in self.inputs if port.value.name in shapes}
+        self.inputs = [
+            replace(port, type=replace(port.type, shape=shapes[port.value.name], denotations=()))
+            if port.value in fixed
+            else port
+            for port in self.inputs
+        ]
+        # An annotation of an input would contradict its new shape.
+        self.annotations = [port for port in self.annotations if port.value not in fixed]
 
     def walk(self) -> Iterator[Graph]:
         """This graph, then every graph inside it."""

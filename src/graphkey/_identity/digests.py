@@ -1,10 +1,9 @@
 """Puts a model's graph and functions together into its fingerprint."""
 
-from collections.abc import Iterable, Mapping
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Mapping
 
 from graphkey._base.digest import encode, framed, integers, record, texts
-from graphkey._base.errors import ModelError
+from graphkey._graph.calls import callees_first
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import Function, Model, Node, OperatorId
 from graphkey._identity.fingerprint import Fingerprint
@@ -19,7 +18,7 @@ class Identity:
         self.model = model
         self.layout = Layout(model.graph)
         self.function_layouts = {key: Layout(f.body) for key, f in sorted(model.functions.items())}
-        refuse_recursion(model)
+        callees_first(model)  # which refuses recursion
         self.operators = {node.operator for graph in model.graphs() for node in graph.nodes}
         self.draws = any(operator.draws for operator in self.operators)
         self.leaves = leaves or Leaves()
@@ -72,6 +71,7 @@ class Identity:
 
     @property
     def fingerprint(self) -> Fingerprint:
+        # Not a cached_property: in Python 3.11 that holds a lock that a forked child can inherit.
         if self._fingerprint is None:
             digests = self._structure, self.computation, self._model_digest()
             self._fingerprint = Fingerprint(*(digest.hex() for digest in digests))
@@ -108,20 +108,3 @@ class Identity:
 
 def _opsets(opsets: Mapping[str, int]) -> bytes:
     return framed(encode(domain) + integers([opsets[domain]]) for domain in sorted(opsets))
-
-
-def callees_first(model: Model) -> Iterable[OperatorId]:
-    calls = {
-        key: {node.operator.id for graph in function.body.walk() for node in graph.nodes}
-        & model.functions.keys()
-        for key, function in model.functions.items()
-    }
-    return list(TopologicalSorter(calls).static_order())
-
-
-def refuse_recursion(model: Model) -> None:
-    try:
-        callees_first(model)
-    except CycleError as error:
-        name = error.args[1][0][1]
-        raise ModelError(f"function {name!r} calls itself, which makes a cycle") from error

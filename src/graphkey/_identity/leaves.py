@@ -22,11 +22,8 @@ class Leaves:
 
     def hash_weights(self, model: Model) -> None:
         """Hash a model's tensors in one batch, which is what lets all cores take part."""
-        tensors: list[Tensor | None] = []
-        for graph in model.graphs():
-            tensors += [value.tensor for value in graph.constants]
-            tensors += [port.default for port in graph.inputs]
-        self._hash([t for t in dict.fromkeys(tensors) if t is not None and t not in self._tensors])
+        tensors = dict.fromkeys(tensor for graph in model.graphs() for tensor in graph.tensors())
+        self._hash([tensor for tensor in tensors if tensor not in self._tensors])
 
     def tensor(self, tensor: Tensor) -> bytes:
         if tensor not in self._tensors:

@@ -1,17 +1,15 @@
 """What the cache needs to know of a model: small enough to remember, so a hit reads no graph."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from graphkey._identity.fingerprint import Fingerprint
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 if TYPE_CHECKING:
     from graphkey._identity.digests import Identity
 
 
 class Summary(NamedTuple):
-    fingerprint: Fingerprint
+    structure: str
+    computation: str
+    model: str
     format: str
     ir_version: int
     input_shapes: dict[str, list[int | str | None] | None]
@@ -23,10 +21,12 @@ class Summary(NamedTuple):
     irregular: bool
 
     @classmethod
-    def of(cls, identity: Identity) -> Summary:
-        model = identity.model
+    def of(cls, identity: "Identity") -> Self:
+        model, digests = identity.model, identity.fingerprint
         return cls(
-            fingerprint=identity.fingerprint,
+            structure=digests.structure,
+            computation=digests.computation,
+            model=digests.model,
             format=model.format,
             ir_version=model.ir_version,
             input_shapes={
@@ -40,14 +40,3 @@ class Summary(NamedTuple):
             draws=identity.draws,
             irregular=model.irregular,
         )
-
-    def to_json(self) -> dict[str, Any]:
-        digests = self.fingerprint
-        return self._asdict() | {
-            "fingerprint": [digests.structure, digests.computation, digests.model]
-        }
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Summary:
-        rest = dict(fields)
-        return cls(Fingerprint(*rest.pop("fingerprint")), **rest)

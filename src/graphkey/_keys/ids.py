@@ -8,7 +8,7 @@ from typing import Any
 from graphkey._base.digest import record
 from graphkey._base.errors import GraphkeyError, UsageError
 from graphkey._frontends.source import ModelLike
-from graphkey._keys.memo import fingerprint
+from graphkey._keys.fingerprinting import fingerprint
 
 
 class IdGenerator:

@@ -2,35 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from graphkey._base.digest import content_digests, record
-from graphkey._base.errors import GraphkeyError, ModelError, StoreError
-from graphkey._base.settings import Settings
-from graphkey._frontends.source import ModelLike, Source
-from graphkey._identity.fingerprint import Fingerprint
+from graphkey._base.errors import GraphkeyError, ModelError, changed_while_read
+from graphkey._frontends.source import Source
 from graphkey._identity.summary import Summary
-from graphkey._store.home import Home
 from graphkey._store.notes import Notes
-
-
-def fingerprint(source: ModelLike) -> Fingerprint:
-    """The three digests of a model, given as a path, as bytes or as an `onnx.ModelProto`."""
-    settings = Settings.load()
-    notes = None
-    if settings.memo and not settings.disable:
-        with contextlib.suppress(OSError, StoreError):
-            home = Home.open(settings)
-            notes = Notes(home)
-    sighting = Sighting(Source(source), notes)
-    if notes and notes.written:
-        from graphkey._store.housekeeping import tidy
-        from graphkey._store.local import Store
-
-        with contextlib.suppress(OSError, StoreError):
-            tidy(Store(home), settings.max_size, keep="")
-    return sighting.summary.fingerprint
 
 
 class Sighting:
@@ -97,7 +75,7 @@ class Sighting:
             return None
         self._settled = True
         self._content = memo["content"]
-        return Summary.from_json(memo["summary"])
+        return Summary(**memo["summary"])
 
     def _from_alias(self) -> Summary | None:
         if self._notes is None:
@@ -111,7 +89,7 @@ class Sighting:
             alias = self._notes.get("aliases", self.content())
         elif alias:
             self.content()
-        return Summary.from_json(alias["summary"]) if alias else None
+        return Summary(**alias["summary"]) if alias else None
 
     def _from_walk(self) -> Summary:
         from graphkey._graph.model import collector_paused
@@ -120,12 +98,12 @@ class Sighting:
             summary = self.summary = self._walk()
         if self._notes is not None and self._main_digest is not None:
             if not self.unchanged():
-                raise ModelError(f"{self.source.name} changed while it was being read. Try again.")
+                raise changed_while_read(self.source.name)
             alias: dict[str, Any] = {"companions": list(self.source.companions)}
             if self.source.companions:
-                self._notes.put("aliases", self.content(), {"summary": summary.to_json()})
+                self._notes.put("aliases", self.content(), {"summary": summary._asdict()})
             else:
-                alias["summary"] = summary.to_json()
+                alias["summary"] = summary._asdict()
             self._notes.put("aliases", self._main_digest.hex(), alias)
         return summary
 
@@ -150,7 +128,7 @@ class Sighting:
                 "stamps": self._stamp_lists(),
                 "companions": list(self.source.companions),
                 "content": self.content(),
-                "summary": summary.to_json(),
+                "summary": summary._asdict(),
             }
             self._notes.put("memos", subject, memo)
 

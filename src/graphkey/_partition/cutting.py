@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from graphkey._base.digest import integers, record
 from graphkey._base.errors import UsageError
 from graphkey._frontends.read import value_types
+from graphkey._graph.calls import callees_first
 from graphkey._graph.copy import Copier
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import ABSENT, Function, Graph, Model, Node, OperatorId, Port, Value
 from graphkey._graph.types import UNKNOWN
-from graphkey._identity.digests import Identity, callees_first
+from graphkey._identity.digests import Identity
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
-from dataclasses import replace
 from typing import Any
 
 from graphkey._base.errors import GraphkeyError, ModelError, UsageError, missing_extra, one_line
@@ -16,13 +15,14 @@ except ImportError as error:
     raise missing_extra("graphkey.InferenceSession", "onnxruntime") from error
 
 from graphkey._backends.onnxruntime.backend import OnnxRuntime
+from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.recording import SessionOptions, create_natively
 from graphkey._backends.onnxruntime.sessions import run_session
-from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._base.settings import RUN_LOG, Settings
-from graphkey._cache.compilation import Call, Compilation
+from graphkey._cache.bypass import Bypass
+from graphkey._cache.call import Call
+from graphkey._cache.compilation import Compilation
 from graphkey._cache.result import Result
-from graphkey._cache.shelf import Bypass
 from graphkey._frontends.source import Source, as_bytes
 
 __all__ = ["InferenceSession", "SessionOptions"]
@@ -95,7 +95,8 @@ def _attach(session: Any, result: Result) -> None:
             raise UsageError("the session that this result belongs to is gone.")
         return alive
 
-    session.cache_result = replace(result, _load=load)
+    result._load = load
+    session.cache_result = result
     if log := os.environ.get(RUN_LOG):
         with contextlib.suppress(OSError), open(log, "a", encoding="ascii") as file:
             file.write(f"{result.outcome} {result.seconds_saved}\n")

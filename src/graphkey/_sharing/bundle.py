@@ -9,16 +9,19 @@ import os
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, cast
 
 from graphkey._base.atomic import output_file
-from graphkey._base.errors import StoreError, one_line
+from graphkey._base.errors import StoreError, UsageError, one_line
 from graphkey._base.units import format_size
-from graphkey._sharing.receiving import check_received, receive_file
+from graphkey._frontends.source import ModelLike, Source
+from graphkey._keys.memo import Sighting
+from graphkey._sharing.receiving import receive_file
 from graphkey._sharing.trust import Envelope, Trust
 from graphkey._store.home import FORMAT_VERSION
-from graphkey._store.local import Entry, Store
+from graphkey._store.local import Store
 from graphkey._store.record import DIGEST_PATTERN
 from graphkey._store.sealed import MAX_BYTES
 from graphkey._store.staging import Staging
@@ -27,7 +30,29 @@ _INDEX = "graphkey-bundle.json"
 _CHUNK_BYTES = 1024 * 1024
 
 
-def export_bundle(entries: list[Entry], trust: Trust, path: str | os.PathLike[str]) -> None:
+def keys_of_models(store: Store, keys: set[str], models: Iterable[ModelLike]) -> set[str]:
+    """Those of `keys` that were compiled from one of the models, whole or in pieces."""
+    by_model: defaultdict[str | None, set[str]] = defaultdict(set)
+    for key in keys:
+        if entry := store.read(key):
+            by_model[entry.record.key.get("model")].add(key)
+    chosen: set[str] = set()
+    for model in models:
+        source = Source(model)
+        digest = Sighting(source, None).summary.model
+        if not (own := by_model[digest] | (store.pieces_of(digest) & keys)):
+            raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
+        chosen |= own
+    return chosen
+
+
+def export_bundle(
+    store: Store, keys: list[str], trust: Trust, path: str | os.PathLike[str]
+) -> None:
+    try:
+        entries = {key: entry for key in keys if (entry := store.find(key))}
+    except StoreError as error:
+        raise StoreError(f"an entry is damaged: {error}. Run `graphkey cache verify`.") from error
     with output_file(path) as file, tarfile.open(fileobj=file, mode="w") as archive:
 
         def add(name: str, content: IO[bytes], size: int) -> None:
@@ -35,10 +60,9 @@ def export_bundle(entries: list[Entry], trust: Trust, path: str | os.PathLike[st
             member.size = size
             archive.addfile(member, content)
 
-        keys = [entry.folder.name for entry in entries]
-        index = json.dumps({"format": FORMAT_VERSION, "entries": keys}).encode()
+        index = json.dumps({"format": FORMAT_VERSION, "entries": list(entries)}).encode()
         add(_INDEX, io.BytesIO(index), len(index))
-        for key, entry in zip(keys, entries, strict=True):
+        for key, entry in entries.items():
             sealed = trust.seal(entry)
             add(f"{key}/record", io.BytesIO(sealed), len(sealed))
             for name, described in entry.record.files.items():
@@ -110,8 +134,8 @@ def _stage(
             )
     if expected is None or expected:
         raise StoreError("it is cut short")
-    for staging, envelope in staged.values():
-        check_received(staging, envelope.record)
+    for staging, _ in staged.values():
+        staging.finish_files()
     return staged
 
 

@@ -17,7 +17,7 @@ from graphkey._base.errors import GraphkeyError, StoreError, UsageError
 from graphkey._base.settings import Settings
 from graphkey._base.units import format_seconds
 from graphkey._sharing.objects import AbsentError, Objects, UnreachableError
-from graphkey._sharing.receiving import check_received, receive_file
+from graphkey._sharing.receiving import receive_file
 from graphkey._sharing.trust import Envelope, Trust
 from graphkey._store.housekeeping import EntryInfo, Removal
 from graphkey._store.local import Entry, Store
@@ -65,7 +65,7 @@ class Remote:
             seconds = record.compile_seconds + file["size"] / _SLOWEST_BYTES_PER_SECOND
             chunks = self._objects.read(f"blobs/{digest}/{file['digest']}", seconds)
             receive_file(staging, record, name, chunks)
-        check_received(staging, record)
+        staging.finish_files()
 
     def upload(self, entry: Entry) -> None:
         """The record goes last, so that whoever sees it finds all that it names."""

@@ -1,11 +1,9 @@
 """The folder that graphkey owns, and who may write to it."""
 
-from __future__ import annotations
-
 import os
 import stat
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from graphkey._base.errors import StoreError
 from graphkey._base.settings import Settings, home_folder
@@ -22,7 +20,7 @@ class Home(NamedTuple):
     shared: bool = False
 
     @classmethod
-    def open(cls, settings: Settings) -> Home:
+    def open(cls, settings: Settings) -> Self:
         directory = settings.dir or home_folder("cache")
         if directory is None or not (settings.dir or _exists_or_can(directory / ROOT_NAME)):
             return cls.temporary()
@@ -32,7 +30,7 @@ class Home(NamedTuple):
         return home
 
     @classmethod
-    def temporary(cls) -> Home:
+    def temporary(cls) -> Self:
         """For a user with no home, and for the notes on a read-only cache."""
         import tempfile
 

@@ -1,7 +1,5 @@
 """Entries on the local disk: immutable folders that come and go by rename."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path
@@ -69,9 +67,9 @@ class Store:
         files = entry.record.files
         try:
             blobs = [FileBlob.at(entry.artifact / name) for name in files]
-            seen = [[*blob.stamp, files[n]["digest"]] for n, blob in zip(files, blobs, strict=True)]
-            if trust_stamps and self.notes.get("checked", entry.folder.name) == seen:
-                return entry._replace(checked=tuple(blobs))
+            checked = entry._replace(checked=tuple(blobs))
+            if trust_stamps and self.notes.get("checked", entry.folder.name) == _seen(checked):
+                return checked
             digests = content_digests(blobs)
         except (OSError, GraphkeyError) as error:
             raise StoreError(f"its artifact cannot be read: {one_line(error)}") from error
@@ -79,16 +77,19 @@ class Store:
             if (blob.size, digest.hex()) != (expected["size"], expected["digest"]):
                 self.notes.forget("checked", entry.folder.name)
                 raise StoreError(f"its file {name} does not match its digest")
+        # A download is not flushed, and a note must not outlast what it vouches for.
+        with contextlib.suppress(OSError):
+            for blob in blobs:
+                sync_path(Path(blob.path))
+        self.vouch_for(checked)
+        return checked
+
+    def vouch_for(self, entry: Entry) -> None:
+        """Note that the checked files, which are on the disk, have their digests."""
         # Publishing dates a file back, so a later write shows even within one tick of the clock.
-        if all(
-            b.stamp.settled() or b.stamp.mtime_ns < entry.record.created * 1e9 - 3e9 for b in blobs
-        ):
-            # A download is not flushed, and a note must not outlast what it vouches for.
-            with contextlib.suppress(OSError):
-                for blob in blobs:
-                    sync_path(Path(blob.path))
-            self.notes.put("checked", entry.folder.name, seen)
-        return entry._replace(checked=tuple(blobs))
+        long_before_ns = entry.record.created * 1e9 - 3e9
+        if all(b.stamp.settled() or b.stamp.mtime_ns < long_before_ns for b in entry.checked):
+            self.notes.put("checked", entry.folder.name, _seen(entry))
 
     def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
         """A sound entry, or None. Raises StoreError for a damaged one."""
@@ -118,6 +119,21 @@ class Store:
             self.notes.put("gone", digest, why)
         return True
 
+    def tidy(self, max_size: int, keep: str = "") -> None:
+        """Hold the size limit after a write, if that can be done."""
+        from graphkey._store.housekeeping import tidy
+
+        with contextlib.suppress(OSError, StoreError):
+            tidy(self, max_size, keep)
+
+    def pieces_of(self, model: str) -> set[str]:
+        """The keys of the pieces that the model with this digest was compiled in."""
+        return set(self.notes.get("related", f"pieces {model}") or ())
+
+    def add_pieces(self, model: str, keys: set[str]) -> None:
+        if not keys <= (known := self.pieces_of(model)):
+            self.notes.put("related", f"pieces {model}", sorted(known | keys))
+
     def relate(self, record: Record) -> None:
         """List an entry under its architecture and its name, for explaining later misses."""
         digest = key_digest(record.key)
@@ -133,6 +149,11 @@ class Store:
                 if entry := self.read(digest):
                     records.append(entry.record)
         return records
+
+
+def _seen(entry: Entry) -> list[list[int | str]]:
+    files = zip(entry.checked, entry.record.files.values(), strict=True)
+    return [[*blob.stamp, described["digest"]] for blob, described in files]
 
 
 def _subjects(source: dict[str, str]) -> list[str]:

@@ -1,10 +1,7 @@
 """An entry's record: its whole key, its files' digests, and where it came from."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from graphkey._base.digest import encode, record, texts
 from graphkey._base.errors import StoreError
@@ -35,7 +32,7 @@ class Record(NamedTuple):
         return seal({"format": FORMAT_VERSION} | self._asdict())
 
     @classmethod
-    def decode(cls, data: bytes) -> Record:
+    def decode(cls, data: bytes) -> Self:
         """Records also arrive from other machines, so nothing in one is taken on trust."""
         fields = unseal(data)
         if not isinstance(fields, dict) or fields.get("format") != FORMAT_VERSION:
@@ -67,7 +64,7 @@ def check_file_name(name: str) -> None:
     parts = name.split("/")
     if (
         any(not part.strip(". ") for part in parts)
-        or re.search(r"[\\:]", name)
+        or any(char in name for char in "\\:")
         or not name.isprintable()
     ):
         raise StoreError(f"the file name {name!r} is not a plain relative path")

@@ -24,6 +24,7 @@ from graphkey._store.record import Record, check_file_name, key_digest
 
 # 2001-01-01. A file's own mtime is of no use, and one far in the past shows any later write.
 _BACKDATED_NS = 978_307_200 * 10**9
+_TICK_NS = 50_000_000
 _ABANDONED_SECONDS = 24 * 3600
 _NAME = re.compile(r"([0-9a-f]{16})-(\d{1,9})-[0-9a-f]{16}")
 
@@ -34,6 +35,7 @@ class Staging:
         self._folder = _new_path(store.home)
         self._syncing: threading.Thread | None = None
         self._sync_errors: list[OSError] = []
+        self._hashed: list[FileBlob] = []
         self.entry = self._folder / "entry"
         self.artifact = self.entry / ARTIFACT
         self.scratch = self._folder / "scratch"
@@ -94,7 +96,7 @@ class Staging:
         names = [path.relative_to(self.artifact).as_posix() for path in paths]
         for name in names:
             check_file_name(name)
-        blobs = [FileBlob.at(path) for path in paths]
+        blobs = self._hashed = [FileBlob.at(path) for path in paths]
         return {
             name: {"size": blob.size, "digest": digest.hex()}
             for name, blob, digest in zip(names, blobs, content_digests(blobs), strict=True)
@@ -140,6 +142,9 @@ class Staging:
         if entry is None:
             raise StoreError("the entry was removed as soon as it was stored")
         store.mark_used(entry)
+        # A small artifact is done so soon that a change could still fall in its ctime's tick.
+        if self._syncing and all(blob.stamp.age_ns > _TICK_NS for blob in self._hashed):
+            store.vouch_for(entry._replace(record=record, checked=tuple(self._hashed)))
         return entry
 
 

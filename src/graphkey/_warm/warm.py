@@ -1,4 +1,4 @@
-"""`graphkey.warm`."""
+"""Turns a manifest into tasks, and gathers how they went."""
 
 from __future__ import annotations
 

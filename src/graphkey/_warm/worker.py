@@ -13,6 +13,7 @@ from typing import Any
 from graphkey._backends.registry import find_backend
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import StoreError, UsageError, one_line
+from graphkey._base.settings import Settings
 from graphkey._cache.cache import Cache
 from graphkey._cache.shelf import Shelf
 
@@ -43,7 +44,7 @@ def _describe(job: dict[str, Any]) -> dict[str, Any]:
 def _warm(job: dict[str, Any]) -> dict[str, Any]:
     # Uploads are made below, where a failure can be reported.
     cache = Cache(**job["settings"], remote_read_only=True)
-    settings = Cache(**job["settings"])._settings
+    settings = Settings.load(**job["settings"])
     task = job["task"]
     arguments = (task["path"], task["backend"], task["shapes"], task["options"])
     modes = {"incremental": task["incremental"], "weights": task["weights"]}
@@ -54,19 +55,15 @@ def _warm(job: dict[str, Any]) -> dict[str, Any]:
             "detail": reason,
         }
 
-    remote = None
-    if settings.remote:
-        remote = Shelf(settings).open_remote()
-        if job["for_others"] and not remote.takes_uploads:
+    tier = Shelf(settings).remote_tier if settings.remote else None
+    remote = tier.remote if tier else None
+    if remote and job["for_others"]:
+        if not remote.takes_uploads:
             raise UsageError(f"this worker cannot publish to {remote.name}. Give it a signing key.")
-    if (
-        remote
-        and job["for_others"]
-        and not (modes["incremental"] or modes["weights"] == "separate")
-    ):
-        outcome, reason, _ = cache.explain(*arguments)
-        if outcome == "hit" and "remote" in reason:  # no need to download it
-            return {"status": "cached", "detail": reason}
+        if not (modes["incremental"] or modes["weights"] == "separate"):
+            outcome, reason, _ = cache.explain(*arguments)
+            if outcome == "hit" and "remote" in reason:  # no need to download it
+                return {"status": "cached", "detail": reason}
     result = cache.compile(*arguments, **modes)
     if result.outcome == "bypass" or result.key is None:
         return {"status": "failed", "detail": result.reason}

@@ -14,8 +14,8 @@ from iree.runtime.version import VERSION as RUNTIME_VERSION
 
 from graphkey._backends.hardware import cpu
 from graphkey._backends.protocol import Backend, Details
-from graphkey._backends.request import Request
-from graphkey._base.errors import UsageError, missing_extra, unknown_name
+from graphkey._backends.request import Request, check_inputs
+from graphkey._base.errors import missing_extra
 from graphkey._keys.key import option_text
 
 MODULE, ENTRY_POINT = "model.vmfb", "main"
@@ -88,10 +88,7 @@ class Iree(Backend):
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         names = request.inputs
-        for name in inputs.keys() - set(names):
-            raise unknown_name("input", name, names)
-        for name in set(names) - inputs.keys():
-            raise UsageError(f"the input {name!r} is missing.")
+        check_inputs(inputs, names, set(names))
         results = loaded[ENTRY_POINT](*(inputs[name] for name in names))
         listed = results if isinstance(results, tuple | list) else [results]
         # Copies, so that no array is left pointing into a device that is gone.

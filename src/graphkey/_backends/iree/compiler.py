@@ -8,8 +8,8 @@ import onnx.inliner
 from iree.compiler import ir, tools
 from iree.compiler.extras import onnx_importer
 
-from graphkey._frontends.onnx.inference import upgraded
-from graphkey._frontends.onnx.writer import Encoder
+from graphkey._frontends.onnx.encoder import Encoder
+from graphkey._frontends.onnx.inference import graphs_in, upgraded
 from graphkey._graph.model import Model
 
 
@@ -32,11 +32,8 @@ def compile_model(
 def _prepared(model: Model) -> Any:
     """onnx's passes copy the model several times and stop at 2 GB, so the weights join last."""
     for graph in model.graphs():
-        for tensor in [value.tensor for value in graph.constants] + [
-            p.default for p in graph.inputs
-        ]:
-            if tensor:
-                tensor.sparse = None
+        for tensor in graph.tensors():
+            tensor.sparse = None
     for port in model.graph.inputs:
         if port.default:  # a module has no optional inputs
             port.value.tensor = port.default
@@ -50,9 +47,8 @@ def _prepared(model: Model) -> Any:
         proto = onnx.inliner.inline_local_functions(proto)
     proto = onnx.shape_inference.infer_shapes(upgraded(proto), data_prop=True)
 
-    blobs, graphs = dict(encoder.external), [proto.graph]
-    for message in graphs:
-        graphs += [a.g for node in message.node for a in node.attribute if a.HasField("g")]
+    blobs = dict(encoder.external)
+    for message in graphs_in(proto):
         for stored in message.initializer:
             if stored.external_data:
                 [offset] = (entry.value for entry in stored.external_data if entry.key == "offset")

@@ -9,8 +9,8 @@ import onnxruntime
 
 from graphkey._backends.hardware import cpu
 from graphkey._backends.onnxruntime import optimized, providers
+from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.sessions import interface, open_session, run_session
-from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Backend, Details, Recipe
 from graphkey._backends.request import Request
 from graphkey._base.digest import encode
@@ -34,7 +34,9 @@ class OnnxRuntime(Backend):
         return str(onnxruntime.__version__)
 
     def parse_options(self, options: Mapping[str, Any]) -> Setup:
-        return Setup.of_mapping(options)
+        from graphkey._backends.onnxruntime.parsing import parse_setup
+
+        return parse_setup(options)
 
     def keyed_options(self, options: Setup) -> Mapping[str, str]:
         return options.keyed()

@@ -6,16 +6,15 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from graphkey._backends.onnxruntime.optimized import model_input
+from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.providers import accelerators, effective_options
 from graphkey._backends.onnxruntime.sessions import interface, open_session, quiet_options
-from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Details, Recipe
-from graphkey._backends.request import Request
+from graphkey._backends.request import Amend, Request
 from graphkey._base.errors import UncacheableError
 
 _MODEL, _ENGINES = "model.onnx", "engines"
@@ -72,8 +71,7 @@ def _fill_folder(name: str, request: Request, folder: Path) -> Details:
     if request.shapes or source.companions:
         save(request._model(), folder / _MODEL, durable=False)
     else:
-        with open(folder / _MODEL, "wb") as file:
-            source.main.write_to(file)
+        source.main.copy_to(folder / _MODEL)
     (folder / _ENGINES).mkdir()
     providers = _with_folder(setup, name, folder / _ENGINES)
     options = quiet_options(setup, {DATA_FOLDER: None})
@@ -96,9 +94,7 @@ class _PrivateEngines:
     for a while, as a server is more often killed than ended.
     """
 
-    def __init__(
-        self, stored: Path, amend: Callable[[Callable[[Path], None]], None] | None
-    ) -> None:
+    def __init__(self, stored: Path, amend: Amend | None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="graphkey-engines-"))
         if stored.exists():  # a bundle or a remote carries no empty folder
             shutil.copytree(stored, self.folder, dirs_exist_ok=True)

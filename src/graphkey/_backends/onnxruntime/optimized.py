@@ -8,8 +8,8 @@ from typing import Any
 
 import onnxruntime
 
+from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.sessions import interface, open_session, quiet_options
-from graphkey._backends.onnxruntime.setup import DATA_FOLDER, Setup
 from graphkey._backends.protocol import Details, Recipe
 from graphkey._backends.request import Request
 from graphkey._base.blob import MemoryBlob
@@ -79,8 +79,7 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
 
 def _copy(request: Request, folder: Path) -> Details:
     """An `.ort` file is compiled already, but only a copy that never changes is safe to map."""
-    with open(folder / "model.ort", "wb") as file:
-        request._source.main.write_to(file)
+    request._source.main.copy_to(folder / "model.ort")
     return {"form": "ort", "as_given": True}
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnxruntime
 
+from graphkey._backends.onnxruntime.options import Setup
 from graphkey._backends.onnxruntime.recording import create_natively
-from graphkey._backends.onnxruntime.setup import Setup
 
 FATAL_ONLY = 4
 

@@ -34,6 +34,13 @@ def upgraded(proto: Any) -> Any:
     return proto
 
 
+def graphs_in(proto: Any) -> list[Any]:
+    graphs = [proto.graph]
+    for graph in graphs:
+        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return graphs
+
+
 def infer_types(identity: Identity) -> dict[Value, ValueType]:
     """Infers on a canonical copy without its weights, so that no disguise changes the answer."""
     model, graph = identity.model, identity.model.graph
@@ -56,9 +63,7 @@ def infer_types(identity: Identity) -> dict[Value, ValueType]:
 
     by_name: dict[str, ValueType] = {}
     parsed: dict[bytes, ValueType] = {}
-    pending: list[Any] = [inferred.graph]
-    while pending:
-        message = pending.pop()
+    for message in graphs_in(inferred):
         for info in (*message.input, *message.value_info, *message.output):
             encoded = info.type.SerializeToString()
             if encoded not in parsed:
@@ -66,7 +71,6 @@ def infer_types(identity: Identity) -> dict[Value, ValueType]:
                     read_type(CLASSES["Type"].FromString(encoded))
                 )
             by_name[info.name] = parsed[encoded]
-        pending += [a.g for node in message.node for a in node.attribute if a.HasField("g")]
     return {
         value: by_name[copied.name]
         for value, copied in copier.copies.items()

@@ -11,7 +11,7 @@ from graphkey._base.digest import decode
 from graphkey._base.errors import ModelError
 from graphkey._frontends.onnx.schema import dtype_name
 from graphkey._frontends.onnx.wire import TOKEN_BYTES, Skeleton
-from graphkey._frontends.source import Source
+from graphkey._frontends.source import LFS_POINTER, Source
 from graphkey._graph.tensor import Tensor, byte_size, dense_tensor, element_count
 from graphkey._graph.types import ELEMENT_BITS
 
@@ -151,12 +151,10 @@ class TensorReader:
         if not length:
             length = byte_size(dtype, shape) if dtype in ELEMENT_BITS else file.size - offset
         if not 0 <= length <= file.size - offset:
-            pointer = file.read(0, min(file.size, 32)).startswith(b"version https://git-lfs")
-            raise ModelError(
-                f"its external data file {location!r} is "
-                + ("a Git LFS pointer. Run `git lfs pull`" if pointer else "too short: ")
-                + ("" if pointer else f"it has {file.size} bytes and needs {offset + length}")
-            )
+            problem = f"too short: it has {file.size} bytes and needs {offset + length}"
+            if file.read(0, min(file.size, len(LFS_POINTER))) == LFS_POINTER:
+                problem = "a Git LFS pointer. Run `git lfs pull`"
+            raise ModelError(f"its external data file {location!r} is {problem}")
         return file.slice(offset, length)
 
 

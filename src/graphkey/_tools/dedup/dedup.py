@@ -12,7 +12,6 @@ from graphkey._frontends.onnx import writer
 from graphkey._frontends.read import read_model
 from graphkey._frontends.source import ModelLike, Source
 from graphkey._graph.model import Model, collector_paused
-from graphkey._identity.digests import refuse_recursion
 from graphkey._tools.dedup import constants
 from graphkey._tools.dedup.editing import roots, tidy
 from graphkey._tools.dedup.purity import Purity
@@ -93,7 +92,6 @@ def _run(model: Model, passes: frozenset[str], twins: Twins) -> None:
             "it has training information, device configurations or unknown fields, "
             "which may refer to any value, so none can be removed"
         )
-    refuse_recursion(model)
     if "lift" in passes:
         constants.lift(model)
     purity = Purity(model)
@@ -117,7 +115,6 @@ def _census(model: Model) -> tuple[int, int, set[object]]:
     parts: set[object] = set()
     for graph in model.graphs():
         nodes += len(graph.nodes) + sum(value.origin is not None for value in graph.constants)
-        tensors = [value.tensor for value in graph.constants] + [p.default for p in graph.inputs]
-        size += sum(part.data.size for t in tensors if t for part in t.sparse or [t])
+        size += sum(part.data.size for t in graph.tensors() for part in t.sparse or [t])
         parts.update(graph.nodes, graph.constants)
     return nodes, size, parts

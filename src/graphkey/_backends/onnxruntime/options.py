@@ -1,11 +1,9 @@
 """How a session is to be made: which of its options are keyed, and how to repeat them."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as wrapper
@@ -13,19 +11,19 @@ from onnxruntime.capi import onnxruntime_inference_collection as wrapper
 from graphkey._backends.onnxruntime.providers import CPU, RUN_TIME_OPTIONS, effective_options
 from graphkey._backends.onnxruntime.recording import PROPERTIES, Call, SessionOptions, history
 from graphkey._base.digest import file_digest, hex_digest
-from graphkey._base.errors import UncacheableError, UsageError, one_line, unknown_name
-from graphkey._base.units import parse_flag
+from graphkey._base.errors import UncacheableError
 from graphkey._keys.key import environment, option_text
 
 CONFIG = "add_session_config_entry"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 # These shape how a session runs, not what it is made of. They are applied on every load.
-_RUN_TIME = re.compile(
-    r"(session\.)?((intra|inter)_op[._].*|log_?id|log_\w+_level|profile_file_prefix"
-    r"|enable_(profiling|cpu_mem_arena|mem_pattern|mem_reuse)|execution_mode"
-    r"|use_per_session_threads|dynamic_block_base|force_spinning_stop|use_env_allocators)"
+_RUN_TIME = frozenset(
+    """dynamic_block_base enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse enable_profiling
+    execution_mode force_spinning_stop log_id log_severity_level log_verbosity_level logid
+    profile_file_prefix use_env_allocators use_per_session_threads""".split()
 )
+_RUN_TIME_PREFIXES = ("intra_op_", "intra_op.", "inter_op_", "inter_op.")
 # Keyed entries that are known to refer to no node or value. Any other may, so names join the key.
 _NAMELESS = (
     r"(optimization|mlas)\..*|session\.((disable|enable|qdq|use|function_expansion)_.*"
@@ -46,7 +44,6 @@ _RUN_TIME_VARIABLES = (
     "ORT_INTRA_OP_NUM_THREADS",
     "ORT_INTER_OP_NUM_THREADS",
 )
-_LEVELS = {"disable": 0, "none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 
 
 class OpaqueOptionsError(UncacheableError):
@@ -64,7 +61,7 @@ class Setup(NamedTuple):
     @classmethod
     def of_session(
         cls, options: Any, providers: Any, provider_options: Any, disabled_optimizers: Any
-    ) -> Setup:
+    ) -> Self:
         options = SessionOptions() if options is None else options
         calls = history(options)
         names, settings = wrapper.check_and_normalize_provider_args(
@@ -77,38 +74,6 @@ class Setup(NamedTuple):
             disabled_optimizers=frozenset(disabled_optimizers or ()),
             opaque=options if calls is None else None,
         )
-
-    @classmethod
-    def of_mapping(cls, given: Mapping[str, Any]) -> Setup:
-        """From `--option` pairs: properties by name, `Provider.option`, or else config entries."""
-        rest = dict(given)
-        providers = rest.pop("providers", None)
-        disabled = rest.pop("disabled_optimizers", None)
-        try:
-            setup = cls.of_session(
-                rest.pop("sess_options", None),
-                _listed(providers),
-                rest.pop("provider_options", None),
-                _listed(disabled),
-            )
-        except (ValueError, AttributeError) as error:
-            raise UsageError(f"bad onnxruntime options: {one_line(error)}") from error
-        if form := str(rest.pop("artifact_format", "")):
-            if form not in ("ort", "onnx"):
-                raise unknown_name("artifact_format", form, ("ort", "onnx"))
-            setup = setup._replace(form=form)
-        for name, value in rest.items():
-            provider, _, option = name.partition(".")
-            if name in PROPERTIES:
-                setup.properties[name] = _property_value(name, value, setup.properties[name])
-            elif option and provider.endswith("ExecutionProvider"):
-                if provider not in setup.providers:
-                    raise unknown_name("provider", provider, setup.providers)
-                setup.providers[provider][option] = str(value)
-            else:
-                text = str(int(value)) if isinstance(value, bool) else str(value)
-                setup.calls.append((CONFIG, (name, text)))
-        return setup
 
     @property
     def config(self) -> dict[str, str]:
@@ -131,12 +96,12 @@ class Setup(NamedTuple):
         keyed = {
             name: getattr(value, "name", None) or option_text(value)
             for name, value in self.properties.items()
-            if not _RUN_TIME.fullmatch(name) and name != "optimized_model_filepath"
+            if not _is_run_time(name) and name != "optimized_model_filepath"
         }
         keyed |= {
             f"config {name}": option_text(value)
             for name, value in config.items()
-            if not _RUN_TIME.fullmatch(name) and name != DATA_FOLDER
+            if not _is_run_time(name) and name != DATA_FOLDER
         }
         for name, arguments in self.calls:
             if name != CONFIG:
@@ -166,11 +131,7 @@ class Setup(NamedTuple):
                 name in ("add_initializer", "register_custom_ops_library") for name, _ in self.calls
             )
             or any(
-                not (
-                    _RUN_TIME.fullmatch(name)
-                    or re.fullmatch(_NAMELESS, name)
-                    or name == DATA_FOLDER
-                )
+                not (_is_run_time(name) or re.fullmatch(_NAMELESS, name) or name == DATA_FOLDER)
                 for name in config
             )
         )
@@ -190,6 +151,11 @@ class Setup(NamedTuple):
         return options
 
 
+def _is_run_time(name: str) -> bool:
+    bare = name.removeprefix("session.")
+    return bare in _RUN_TIME or bare.startswith(_RUN_TIME_PREFIXES)
+
+
 def _keyed_call(name: str, arguments: tuple[Any, ...]) -> tuple[str, str]:
     if name.startswith("add_free_dimension_override_by_") and arguments:
         return f"dimension {name.rpartition('_')[2]} {arguments[0]}", str(arguments[1])
@@ -205,28 +171,3 @@ def _keyed_call(name: str, arguments: tuple[Any, ...]) -> tuple[str, str]:
         described = f"{arguments[1].data_type()} {array.shape} {hex_digest(array.tobytes())}"
         return f"initializer {arguments[0]}", described
     raise UncacheableError(f"SessionOptions.{name} was called, and its effect cannot be keyed")
-
-
-def _listed(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def _property_value(name: str, value: Any, default: Any) -> Any:
-    kind = type(default)
-    members = getattr(kind, "__members__", None)
-    if isinstance(value, kind):
-        return value
-    if members is None:
-        try:
-            return parse_flag(value) if kind is bool else kind(value)
-        except (ValueError, TypeError):
-            wanted = "1 or 0" if kind is bool else "a whole number"
-            raise UsageError(f"the option {name} takes {wanted}, not {value!r}.") from None
-    choices = {member.lower(): choice for member, choice in members.items()}
-    choices |= {member.removeprefix("ort_"): choice for member, choice in choices.items()}
-    by_number = {str(choice.value): choice for choice in members.values()}
-    if name == "graph_optimization_level":
-        choices |= {word: by_number[str(n)] for word, n in _LEVELS.items() if str(n) in by_number}
-    if (choice := (choices | by_number).get(str(value).lower())) is None:
-        raise unknown_name(name, str(value), [c for c in choices if not c.startswith("ort_")])
-    return choice

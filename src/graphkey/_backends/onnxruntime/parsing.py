@@ -1,0 +1,68 @@
+"""Reads the options of `compile`, which may all be text, into a session's setup."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from graphkey._backends.onnxruntime.options import CONFIG, Setup
+from graphkey._backends.onnxruntime.recording import PROPERTIES
+from graphkey._base.errors import UsageError, one_line, unknown_name
+from graphkey._base.units import parse_flag
+
+_LEVELS = {"disable": 0, "none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
+
+
+def parse_setup(given: Mapping[str, Any]) -> Setup:
+    """A name is that of a property, `Provider.option`, or else a config entry."""
+    rest = dict(given)
+    providers = rest.pop("providers", None)
+    disabled = rest.pop("disabled_optimizers", None)
+    try:
+        setup = Setup.of_session(
+            rest.pop("sess_options", None),
+            _listed(providers),
+            rest.pop("provider_options", None),
+            _listed(disabled),
+        )
+    except (ValueError, AttributeError) as error:
+        raise UsageError(f"bad onnxruntime options: {one_line(error)}") from error
+    if form := str(rest.pop("artifact_format", "")):
+        if form not in ("ort", "onnx"):
+            raise unknown_name("artifact_format", form, ("ort", "onnx"))
+        setup = setup._replace(form=form)
+    for name, value in rest.items():
+        provider, _, option = name.partition(".")
+        if name in PROPERTIES:
+            setup.properties[name] = _property_value(name, value, setup.properties[name])
+        elif option and provider.endswith("ExecutionProvider"):
+            if provider not in setup.providers:
+                raise unknown_name("provider", provider, setup.providers)
+            setup.providers[provider][option] = str(value)
+        else:
+            text = str(int(value)) if isinstance(value, bool) else str(value)
+            setup.calls.append((CONFIG, (name, text)))
+    return setup
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _property_value(name: str, value: Any, default: Any) -> Any:
+    kind = type(default)
+    members = getattr(kind, "__members__", None)
+    if isinstance(value, kind):
+        return value
+    if members is None:
+        try:
+            return parse_flag(value) if kind is bool else kind(value)
+        except (ValueError, TypeError):
+            wanted = "1 or 0" if kind is bool else "a whole number"
+            raise UsageError(f"the option {name} takes {wanted}, not {value!r}.") from None
+    choices = {member.lower(): choice for member, choice in members.items()}
+    choices |= {member.removeprefix("ort_"): choice for member, choice in choices.items()}
+    by_number = {str(choice.value): choice for choice in members.values()}
+    if name == "graph_optimization_level":
+        choices |= {word: by_number[str(n)] for word, n in _LEVELS.items() if str(n) in by_number}
+    if (choice := (choices | by_number).get(str(value).lower())) is None:
+        raise unknown_name(name, str(value), [c for c in choices if not c.startswith("ort_")])
+    return choice
