@@ -31,7 +31,7 @@ def test_a_config_file_as_notepad_saves_it(config, monkeypatch):
     monkeypatch.delenv("GRAPHKEY_DIR")
     config.write_bytes("\ufeff# mine\r\ndir = 'caché'\r\nmemo = false\r\n".encode())
     settings = Settings.load()
-    assert (settings.dir, settings.memo) == (config.parent / "caché", False)
+    assert (settings.dir, settings.memo) == (str(config.parent / "caché"), False)
 
 
 @pytest.mark.parametrize(

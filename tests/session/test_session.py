@@ -340,12 +340,17 @@ def test_a_bug_in_the_cache_still_gives_a_session(tmp_path, monkeypatch, warning
     assert len(warnings_logged()) == 1
 
 
-def test_a_hit_is_silent_and_imports_nothing_heavy(tmp_path):
-    path = save_scaler(tmp_path)
-    outcome(path)
+@pytest.mark.parametrize("external", [False, True])
+def test_a_hit_is_silent_and_imports_nothing_heavy(external, tmp_path, quick_settling):
+    path = save_scaler(tmp_path, external=external)
+    quick_settling()
+    assert [outcome(path) for _ in "12"] == ["miss", "hit"]
     code = """
-        import sys, graphkey
+        import sys, onnxruntime
+        before = set(sys.modules)
+        import graphkey
         assert graphkey.InferenceSession(sys.argv[1]).cache_result.outcome == "hit"
-        print(*{"onnx", "onnx_ir", "click", "rich", "filelock", "google.protobuf"} & set(sys.modules))"""
+        heavy = {"onnx", "onnx_ir", "click", "rich", "filelock", "google.protobuf"}
+        print(*(heavy | {"dataclasses", "logging", "pathlib"} - before) & set(sys.modules))"""
     done = python(code, path)
     assert (done.stdout.strip(), done.stderr) == ("", "")

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphkey._backends.hardware import cpu
 from graphkey._backends.request import Request
+from graphkey._base.paths import as_path
 from graphkey._keys.key import option_text
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 Details = dict[str, Any]
-Recipe = Callable[[Request, Path], Details | None]
+Recipe = Callable[[Request, "Path"], Details | None]
 
 
 class Backend(ABC):
@@ -74,3 +77,6 @@ class Backend(ABC):
     def load_plain(self, request: Request) -> Any:
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
         return NotImplemented
+
+    def _load_at(self, request: Request, folder: str, details: Details) -> Any:
+        return self.load(request, as_path(folder), details)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphkey._base.errors import UsageError, unknown_name
+from graphkey._base.paths import as_path
 from graphkey._base.units import format_shape, parse_shape
 from graphkey._frontends.source import Source
 from graphkey._identity.summary import Summary
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from graphkey._graph.model import Model
 
 ShapesLike = Mapping[str, str | Iterable[int]]
-Amend = Callable[[Callable[[Path], None]], None]
+Amend = Callable[[Callable[["Path"], None]], None]
 """Replaces the stored artifact by a copy that the given function has changed."""
 
 
@@ -56,7 +59,7 @@ class Request:
         source = self._source
         if source.path and not self.shapes:
             # A link can be pointed elsewhere during a compile, but companions lie beside the link.
-            yield source.path if source.companions else source.path.resolve()
+            yield as_path(source.path if source.companions else os.path.realpath(source.path))
         elif self.shapes or source.companions:
             with self._written(self._model()) as path:
                 yield path
@@ -88,7 +91,7 @@ class Request:
         with tempfile.TemporaryDirectory(
             prefix="graphkey-", dir=self._scratch, ignore_cleanup_errors=True
         ) as folder:
-            yield Path(folder)
+            yield as_path(folder)
 
 
 def check_inputs(given: Collection[str], required: Iterable[str], known: Collection[str]) -> None:

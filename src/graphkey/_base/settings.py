@@ -4,10 +4,10 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from graphkey._base.errors import UsageError, unknown_name
+from graphkey._base.paths import absolute
 from graphkey._base.units import parse_flag, parse_seconds, parse_size
 
 RUN_LOG = "GRAPHKEY_RUN_LOG"  # where `graphkey run --summary` collects outcomes
@@ -15,10 +15,10 @@ _PREFIX = "GRAPHKEY_"
 _OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG)
 
 
-def _path(value: Any) -> Path:
+def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"{value!r} is not a path.")
-    return Path(os.path.expanduser(value)).absolute()
+    return absolute(os.path.expanduser(os.fsdecode(value)))
 
 
 def _listed(value: Any) -> tuple[str, ...]:
@@ -45,7 +45,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 
 
 class Settings(NamedTuple):
-    dir: Path | None = None
+    dir: str | None = None
     max_size: int = 10 * 1000**3  # 0 is no limit
     namespace: str = ""
     disable: bool = False
@@ -78,7 +78,7 @@ class Settings(NamedTuple):
         return cls(**values)
 
 
-def home_folder(kind: str) -> Path | None:
+def home_folder(kind: str) -> str | None:
     """The user's "cache" or "config" folder for graphkey, or None for a user without a home."""
     if sys.platform == "linux":  # importing platformdirs would add 4% to a whole process's start
         base = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
@@ -90,7 +90,7 @@ def home_folder(kind: str) -> Path | None:
             folder = getattr(platformdirs, f"user_{kind}_dir")("graphkey", appauthor=False)
         except (RuntimeError, KeyError, OSError):
             return None
-    return Path(folder) if os.path.isabs(folder) else None
+    return folder if os.path.isabs(folder) else None
 
 
 def _from_environment() -> dict[str, tuple[Any, str]]:
@@ -120,7 +120,7 @@ def _from_file() -> dict[str, tuple[Any, str]]:
         path = _path(named)
     else:
         folder = home_folder("config")
-        if folder is None or not os.path.isfile(path := folder / "config.toml"):
+        if folder is None or not os.path.isfile(path := os.path.join(folder, "config.toml")):
             return {}
     given = {}
     for written, value in read_toml(path).items():
@@ -135,18 +135,19 @@ def _from_file() -> dict[str, tuple[Any, str]]:
     return given
 
 
-def _beside(config: Path, value: str) -> str:
+def _beside(config: str, value: str) -> str:
     """A relative path in the config file starts from that file. A URL or a key is no path."""
     if not value or re.search("://|-----BEGIN|^[0-9a-fA-F]{64}$", value):
         return value
-    return str(config.parent / os.path.expanduser(value))
+    return os.path.join(os.path.dirname(config), os.path.expanduser(value))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with open(path, encoding="utf-8-sig") as file:
+            return tomllib.loads(file.read())
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:

@@ -59,7 +59,7 @@ def _attempt(
             details = json.loads(json.dumps(builder(staging.artifact, staging.scratch) or {}))
             seconds = time.perf_counter() - started
             staging.start_syncing()
-            loaded = job.load(staging.artifact, details)
+            loaded = job.load(str(staging.artifact), details)
         except Exception as error:
             staging.check_room()
             if not job.unchanged():

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._backends.protocol import Backend
 from graphkey._backends.registry import find_backend, is_backend
 from graphkey._backends.request import ShapesLike
 from graphkey._base.errors import StoreError, UsageError, unknown_name
+from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
 from graphkey._cache.call import Call
@@ -23,6 +23,8 @@ from graphkey._store.home import Home
 from graphkey._store.local import Store
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from graphkey._store.housekeeping import EntryInfo, Removal, Stats
 
 Options = Mapping[str, Any] | None
@@ -46,7 +48,7 @@ class Cache:
     @property
     def directory(self) -> Path:
         with self._store() as store:
-            return store.home.root.parent
+            return as_path(store.home.directory)
 
     def compile(
         self,
@@ -226,7 +228,7 @@ class Cache:
         try:
             home = Home.open(self._settings)
             if writing and not home.writable():
-                raise StoreError(f"the cache in {home.root.parent} is read-only.")
+                raise StoreError(f"the cache in {home.directory} is read-only.")
             yield Store(home)
         except OSError as error:
             raise StoreError(f"the cache folder cannot be used: {error}") from error

@@ -3,7 +3,6 @@
 import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from graphkey._base import log
@@ -59,7 +58,7 @@ class Call:
             outcome,
             found.reason,
             self.key,
-            path=found.entry.artifact,
+            folder=found.entry.artifact,
             tier=found.tier,
             seconds=seconds,
             seconds_saved=saved,
@@ -99,6 +98,6 @@ class Call:
 
 
 @functools.lru_cache(maxsize=64)
-def _warn_once(directory: Path | None, message: str) -> None:
+def _warn_once(directory: str | None, message: str) -> None:
     """A program with fifty sessions should hear of a full disk once."""
     log.warn(message)

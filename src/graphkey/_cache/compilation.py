@@ -7,13 +7,13 @@ import functools
 import json
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphkey._backends.protocol import Backend, Recipe
 from graphkey._backends.request import Request, ShapesLike, checked_shapes
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import UncacheableError, UsageError
+from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings
 from graphkey._cache.bypass import NOT_LOADED, Bypass
 from graphkey._cache.call import Call
@@ -22,6 +22,9 @@ from graphkey._cache.result import Outcome, Result
 from graphkey._cache.shelf import Shelf
 from graphkey._frontends.source import Source
 from graphkey._keys.key import Key, make_key
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class Compilation:
@@ -58,7 +61,7 @@ class Compilation:
             },
             namespace=self.call.settings.namespace,
             source={
-                "name": path.name if path else "",
+                "name": os.path.basename(path) if path else "",
                 "structure": summary.structure,
                 "computation": summary.computation,
                 "metadata": hex_digest(json.dumps(summary.metadata, sort_keys=True).encode()),
@@ -77,7 +80,7 @@ class Compilation:
         except UncacheableError as error:
             raise Bypass("options", str(error), fault=error.worth_a_warning) from error
         request = self._request_with(amend=functools.partial(self.call.shelf.amend, self.call.key))
-        load = functools.partial(self.backend.load, request)
+        load = functools.partial(self.backend._load_at, request)
         return Job(self.call.key, self._builders, load, self.sighting.unchanged)
 
     def foresee(self) -> tuple[Outcome, str]:
@@ -179,4 +182,4 @@ def private_folder() -> Path:
         if os.getpid() == creator:
             shutil.rmtree(folder, ignore_errors=True)
 
-    return Path(folder)
+    return as_path(folder)

@@ -54,7 +54,7 @@ class RemoteTier:
             self.remote.download(job.key, record, staging)
             try:
                 if load and os.name != "nt":
-                    loaded = job.load(staging.artifact, record.details)
+                    loaded = job.load(str(staging.artifact), record.details)
             except Exception as error:
                 raise StoreError(f"it failed to load: {one_line(error)}") from error
             entry = staging.publish(record, envelope.encoded, envelope.signature)

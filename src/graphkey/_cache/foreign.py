@@ -58,9 +58,9 @@ def get_or_build(settings: Settings, key: Key, build: Build) -> Result:
         folder = private_folder()
         builder(folder, folder)
         result = call.bypassed(bypass, folder, _not_runnable)
-        result.path = folder
+        result._folder = str(folder)
         return result
-    return call.served(found, lambda: found.entry.artifact, _not_runnable)
+    return call.served(found, lambda: Path(found.entry.artifact), _not_runnable)
 
 
 def _fill(build: Build, folder: Path, scratch: Path) -> None:

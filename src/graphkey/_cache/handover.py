@@ -5,7 +5,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request
@@ -36,13 +35,13 @@ def hand_over(
             entry = _with_own_metadata(*prepare(settings))
         except Bypass:
             try:
-                entry = _with_own_metadata(*prepare(Settings(dir=Path(spare), max_size=0)))
+                entry = _with_own_metadata(*prepare(Settings(dir=spare, max_size=0)))
             except Bypass as bypass:
                 raise GraphkeyError(f"there is no artifact to write: {bypass}.") from bypass
         record = entry.record
         for name in record.files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(entry.artifact / name, folder / name)
+            shutil.copyfile(entry.file(name), folder / name)
         if not entry.in_place():
             raise GraphkeyError("the entry was removed while it was being copied. Try again.")
         note = {

@@ -1,20 +1,22 @@
 """What the cache is asked for, and what it answers."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._keys.key import Key
 from graphkey._store.local import Entry
 
-Builder = Callable[[Path, Path], dict[str, Any] | None]
+if TYPE_CHECKING:
+    from pathlib import Path
+
+Builder = Callable[["Path", "Path"], dict[str, Any] | None]
 """Fills the first folder, and may use the second for scratch."""
 
 
 class Job(NamedTuple):
     key: Key
     builders: Callable[[], Iterable[Builder]]
-    load: Callable[[Path, dict[str, Any]], Any]
+    load: Callable[[str, dict[str, Any]], Any]
     unchanged: Callable[[], bool] = lambda: True
 
 

@@ -1,12 +1,17 @@
 """What a compile through the cache gives back."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from graphkey._base.errors import UsageError
+from graphkey._base.paths import as_path
 from graphkey._keys.key import Key
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 Outcome = Literal["hit", "miss", "bypass"]
 Runner = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
@@ -30,7 +35,7 @@ class Result:
         load: Callable[[], Any],
         run: Runner,
         save: Saver | None = None,
-        path: Path | None = None,
+        folder: str | None = None,
         tier: str | None = None,
         seconds_saved: float = 0.0,
         pieces_reused: int | None = None,
@@ -39,18 +44,22 @@ class Result:
         self.outcome = outcome
         self.reason = reason
         self.key = key
-        self.path = path
         self.tier = tier
         self.seconds = seconds
         self.seconds_saved = seconds_saved
         self.pieces_reused = pieces_reused
         self.pieces_built = pieces_built
+        self._folder = folder
         self._load = load
         self._run = run
         self._save = save
 
     def __repr__(self) -> str:
         return f"Result(outcome={self.outcome!r}, reason={self.reason!r}, key={self.key!r})"
+
+    @property
+    def path(self) -> Path | None:
+        return as_path(self._folder) if self._folder else None
 
     def load(self) -> Any:
         """The backend's own object. Every call returns the same one."""

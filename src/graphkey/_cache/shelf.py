@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphkey._base.errors import GraphkeyError, StoreError, one_line
@@ -17,6 +16,8 @@ from graphkey._store.home import Home
 from graphkey._store.local import Store
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from graphkey._cache.fetching import RemoteTier
 
 

@@ -9,7 +9,7 @@ from graphkey._base.errors import GraphkeyError, ModelError
 from graphkey._base.units import format_seconds
 from graphkey._cache.cache import Cache
 from graphkey._cli.flags import model_path, request_flags
-from graphkey._cli.output import json_flag, say, say_json, say_table, working
+from graphkey._cli.output import json_flag, public_fields, say, say_json, say_table, working
 from graphkey._identity.fingerprint import LEVELS
 from graphkey._keys.fingerprinting import fingerprint
 
@@ -52,7 +52,7 @@ def compile_(file: str, output: str | None, as_json: bool, **request: Any) -> No
         if output:
             result.save(output)
     if as_json:
-        say_json(result)
+        say_json({"path": result.path, **public_fields(result)})
         return
     say(f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}")
     if result.path:

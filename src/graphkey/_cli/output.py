@@ -22,12 +22,13 @@ def say_json(value: Any) -> None:
     click.echo(json.dumps(value, default=_plain))
 
 
-def _plain(value: Any) -> Any:
-    """An object's public attributes, or for a path its text."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+def public_fields(value: Any) -> dict[str, Any]:
     names = getattr(value, "__slots__", None) or vars(value)
     return {name: getattr(value, name) for name in names if not name.startswith("_")}
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else public_fields(value)
 
 
 def say_table(rows: Sequence[Sequence[object]]) -> None:

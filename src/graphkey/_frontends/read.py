@@ -1,5 +1,7 @@
 """Picks the reader for a source, and says what a file is when it is no model."""
 
+import os
+
 from graphkey._base.errors import ModelError
 from graphkey._frontends.source import LFS_POINTER, Source, is_paddle_program
 from graphkey._graph.model import Model, Value
@@ -31,8 +33,8 @@ def read_model(source: Source) -> Model:
     if source.main.size == 0:
         raise ModelError(f"{source.name} is empty.")
     head = source.main.read(0, min(_HEAD_BYTES, source.main.size))
-    if source.path and source.path.suffix in _OTHER_PADDLE_FILES:
-        raise ModelError(f"{source.name} is {_OTHER_PADDLE_FILES[source.path.suffix]}.")
+    if other := _OTHER_PADDLE_FILES.get(os.path.splitext(source.path or "")[1]):
+        raise ModelError(f"{source.name} is {other}.")
     try:
         if is_paddle_program(head):
             from graphkey._frontends.paddle.reader import read_paddle

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
 from graphkey._base.blob import FileBlob, MemoryBlob, Stamp, Stored
 from graphkey._base.errors import ModelError, UsageError
+from graphkey._base.paths import absolute
 
 ModelLike = Any
 """A path, `bytes`, an `onnx.ModelProto` or a Paddle program. Naming those would import them."""
@@ -30,15 +30,15 @@ class Source:
     """
 
     def __init__(self, model: ModelLike, data_folder: str | None = None) -> None:
-        self.path: Path | None = None
+        self.path: str | None = None
         self.companions: dict[str, Stored] = {}
         self.main: Stored
         self._parameters: Stored | None = None
         if isinstance(model, str | os.PathLike):
             self.name = os.fsdecode(model)
-            self.path = _completed(Path(self.name).absolute())
+            self.path = _completed(absolute(self.name))
             self.main = _open(self.path, self.name)
-            data_folder = data_folder or str(self.path.parent)
+            data_folder = data_folder or os.path.dirname(self.path)
         else:
             self.name = "the model in memory"
             if any(kind.__module__.partition(".")[0] == "paddle" for kind in type(model).__mro__):
@@ -101,42 +101,49 @@ class Source:
     def _paddle_parameters(self) -> Stored:
         if self._parameters is not None:
             return self._parameters
-        path = self.path and self.path.with_suffix(".pdiparams")
+        path = self.path and os.path.splitext(self.path)[0] + ".pdiparams"
         if path is None or not os.path.exists(path):
             place = f"{path} does not exist" if path else "bytes cannot hold them; pass its path"
             raise ModelError(f"its parameters are missing: {place}")
-        return _open(path, str(path))
+        return _open(path, path)
 
     def _external_data(self, location: str) -> FileBlob:
         if not location or "\0" in location:
             raise ModelError(f"its external data has no usable location ({location!r})")
-        path = Path(self.data_folder, location)
+        path = os.path.join(self.data_folder, location)
         # Hugging Face links both the model and its data into one blob folder, so the folder that
         # the model really is in counts as the model's too.
         homes = [os.path.realpath(self.data_folder)]
         if self.path:
             homes.append(os.path.dirname(os.path.realpath(self.path)))
-        real = Path(os.path.realpath(path))
-        if Path(location).anchor or not any(real.is_relative_to(home) for home in homes):
+        real = os.path.realpath(path)
+        anchored = location.startswith((os.sep, "/")) or os.path.splitdrive(location)[0]
+        if anchored or not any(_lies_in(real, home) for home in homes):
             raise ModelError(f"its external data path {location!r} leaves the model's folder")
         if not os.path.exists(real):
             raise ModelError(f"its external data file {location!r} is missing from {homes[0]}")
         return _open(real, f"its external data file {location!r}")
 
 
-def _completed(path: Path) -> Path:
+def _lies_in(path: str, folder: str) -> bool:
+    return os.path.normcase(os.path.join(path, "")).startswith(
+        os.path.normcase(os.path.join(folder, ""))
+    )
+
+
+def _completed(path: str) -> str:
     """Paddle names a model by the prefix that its files share."""
     if not os.path.isfile(path):
         with contextlib.suppress(OSError, ValueError, ModelError):
             program = FileBlob.at(f"{path}.json")
             if is_paddle_program(program.read(0, min(program.size, 512))):
-                return Path(program.path)
+                return program.path
         if os.path.isfile(f"{path}.pdmodel"):
-            return Path(f"{path}.pdmodel")
+            return f"{path}.pdmodel"
     return path
 
 
-def _open(path: Path, name: str) -> FileBlob:
+def _open(path: str, name: str) -> FileBlob:
     try:
         return FileBlob.at(path)
     except FileNotFoundError as error:

@@ -66,7 +66,7 @@ def export_bundle(
             sealed = trust.seal(entry)
             add(f"{key}/record", io.BytesIO(sealed), len(sealed))
             for name, described in entry.record.files.items():
-                with open(entry.artifact / name, "rb") as content:
+                with open(entry.file(name), "rb") as content:
                     add(f"{key}/artifact/{name}", content, described["size"])
             if not entry.in_place():
                 raise StoreError("an entry changed during the export. Try again.")

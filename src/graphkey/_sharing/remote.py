@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import filelock
 
@@ -69,9 +70,9 @@ class Remote:
 
     def upload(self, entry: Entry) -> None:
         """The record goes last, so that whoever sees it finds all that it names."""
-        digest, sealed = entry.folder.name, self._trust.seal(entry)
+        digest, sealed = entry.digest, self._trust.seal(entry)
         for name, file in entry.record.files.items():
-            self._objects.write(f"blobs/{digest}/{file['digest']}", entry.artifact / name)
+            self._objects.write(f"blobs/{digest}/{file['digest']}", Path(entry.file(name)))
         if entry.in_place():
             self._objects.write(f"records/{digest}", sealed)
             self._store.notes.forget("unsent", digest)

@@ -55,7 +55,7 @@ class Trust:
             )
 
     def seal(self, entry: Entry) -> bytes:
-        encoded, kept = (entry.folder / RECORD).read_bytes(), entry.folder / SIGNATURE
+        encoded, kept = Path(entry.folder, RECORD).read_bytes(), Path(entry.folder, SIGNATURE)
         if self._signer:
             public = self._signer.public_key().public_bytes_raw()
             signature = (

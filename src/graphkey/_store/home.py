@@ -2,11 +2,14 @@
 
 import os
 import stat
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from graphkey._base.errors import StoreError
+from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings, home_folder
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 FORMAT_VERSION = 1
 # All that graphkey writes or deletes lies in this subfolder, whatever folder it was given.
@@ -16,15 +19,15 @@ _BACKUP_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by g
 
 
 class Home(NamedTuple):
-    root: Path
+    directory: str  # the one that the user named
     shared: bool = False
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
         directory = settings.dir or home_folder("cache")
-        if directory is None or not (settings.dir or _exists_or_can(directory / ROOT_NAME)):
+        if directory is None or not (settings.dir or _exists_or_can(cls(directory).path())):
             return cls.temporary()
-        home = cls(directory / ROOT_NAME, settings.shared)
+        home = cls(directory, settings.shared)
         if not home.shared:
             home._check_private()
         return home
@@ -35,46 +38,49 @@ class Home(NamedTuple):
         import tempfile
 
         user = os.geteuid() if hasattr(os, "geteuid") else "user"
-        directory = Path(tempfile.gettempdir(), f"graphkey-{user}")
+        home = cls(os.path.join(tempfile.gettempdir(), f"graphkey-{user}"))
         # Made before it is checked, as anybody could take the name in between.
-        directory.mkdir(mode=0o700, exist_ok=True)
-        if directory.is_symlink():
-            raise StoreError(f"{directory} is a link, which somebody else may have made")
-        home = cls(directory / ROOT_NAME)
+        os.makedirs(home.directory, mode=0o700, exist_ok=True)
+        if os.path.islink(home.directory):
+            raise StoreError(f"{home.directory} is a link, which somebody else may have made")
         home._check_private()
         return home
 
-    def writable(self) -> bool:
-        return os.access(self.root, os.W_OK) or not os.path.exists(self.root)
+    def path(self, *names: str) -> str:
+        """A place in the store; with no names, its root."""
+        return os.path.join(self.directory, ROOT_NAME, *names)
 
-    def folder(self, name: str) -> Path:
-        """A folder of the store. It is made on demand, as the cache may be deleted at any time."""
-        if not self.root.is_dir():
-            self._create_root()
-        folder = self.root / name
+    def writable(self) -> bool:
+        return os.access(self.path(), os.W_OK) or not os.path.exists(self.path())
+
+    def folder(self, name: str) -> "Path":
+        """A folder to write in. It is made on demand, as the cache may be deleted at any time."""
+        folder = as_path(self.path(name))
+        if not folder.parent.is_dir():
+            self._create_root(folder.parent)
         if not folder.is_dir():
             self._create(folder, self.folder_mode())
         return folder
 
     def folder_mode(self) -> int:
         # A private cache is closed at its root alone, so one chmod there opens it to readers.
-        return stat.S_IMODE(os.stat(self.root).st_mode) & 0o2777 if self.shared else 0o755
+        return stat.S_IMODE(os.stat(self.path()).st_mode) & 0o2777 if self.shared else 0o755
 
     def file_mode(self) -> int:
         return self.folder_mode() & 0o666
 
-    def _create_root(self) -> None:
-        directory = self.root.parent
+    def _create_root(self, root: "Path") -> None:
+        directory = root.parent
         directory.mkdir(mode=0o770 if self.shared else 0o700, parents=True, exist_ok=True)
         inherited = stat.S_IMODE(os.stat(directory).st_mode) & 0o2777
-        if self._create(self.root, inherited if self.shared else 0o700):
-            tag = self.root / "CACHEDIR.TAG"
+        if self._create(root, inherited if self.shared else 0o700):
+            tag = root / "CACHEDIR.TAG"
             tag.touch(mode=0o644)
             tag.write_bytes(_BACKUP_TAG)
         if not self.shared:
             self._check_private()
 
-    def _create(self, folder: Path, mode: int) -> bool:
+    def _create(self, folder: "Path", mode: int) -> bool:
         try:
             folder.mkdir(mode=mode)
         except FileExistsError:
@@ -90,7 +96,7 @@ class Home(NamedTuple):
         """Artifacts are code, so whoever can write here can run code as this user."""
         if not hasattr(os, "geteuid"):  # Windows, where the mode bits say nothing
             return
-        for folder in (self.root.parent, self.root, self.root / "entries"):
+        for folder in (self.directory, self.path(), self.path("entries")):
             try:
                 status = os.stat(folder)
             except (FileNotFoundError, NotADirectoryError):
@@ -102,6 +108,8 @@ class Home(NamedTuple):
                 )
 
 
-def _exists_or_can(folder: Path) -> bool:
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    return nearest == folder or (nearest.is_dir() and os.access(nearest, os.W_OK))
+def _exists_or_can(folder: str) -> bool:
+    if os.path.exists(folder):
+        return True
+    nearest = next(parent for parent in as_path(folder).parents if os.path.exists(parent))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)

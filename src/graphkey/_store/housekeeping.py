@@ -60,7 +60,7 @@ class Removal:
 def list_entries(store: Store, *, verify: bool = False) -> list[EntryInfo]:
     """Most recently used first."""
     listed = []
-    for child in _children(store.home.root / "entries", re.compile(DIGEST_PATTERN)):
+    for child in _children(store.home.path("entries"), re.compile(DIGEST_PATTERN)):
         with contextlib.suppress(OSError):
             if info := _describe(store, child.name, child.stat(follow_symlinks=False), verify):
                 listed.append(info)
@@ -76,7 +76,7 @@ def _describe(store: Store, digest: str, status: os.stat_result, verify: bool) -
     except StoreError as error:
         problem = str(error)
     if entry is None:
-        size = _tree_size(store.folder_of(digest))
+        size = _tree_size(Path(store.folder_of(digest)))
         return EntryInfo(digest, "", "", size, status.st_mtime, status.st_mtime, 0.0, problem)
     record = entry.record
     return EntryInfo(
@@ -102,7 +102,7 @@ def stats(store: Store, max_size: int) -> Stats:
         }
 
     return Stats(
-        directory=str(store.home.root.parent),
+        directory=store.home.directory,
         entries=len(entries),
         size=sum(info.size for info in entries),
         max_size=max_size,
@@ -155,7 +155,7 @@ def prune(
             continue
         total -= size
         freed += size
-    if not dry_run and store.home.root.is_dir():
+    if not dry_run and os.path.isdir(store.home.path()):
         store.usage.reset()
         store.usage.add({"bytes": total, "swept": now})
     return Removal(removed, freed)
@@ -189,7 +189,7 @@ def _remove_leftovers(store: Store, *, dry_run: bool) -> int:
 
 def _note_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
     for kind in (*notes.KINDS, "locks", "ledgers"):
-        for child in _children(store.home.root / kind, _NOTE_NAME):
+        for child in _children(store.home.path(kind), _NOTE_NAME):
             with contextlib.suppress(OSError):
                 status = child.stat(follow_symlinks=False)
                 # Deleting a lock in use would only let a second process compile, but why let it.
@@ -197,7 +197,7 @@ def _note_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
                     yield status.st_mtime, status.st_size, Path(child.path)
 
 
-def _children(folder: Path, pattern: re.Pattern[str]) -> list[os.DirEntry[str]]:
+def _children(folder: str, pattern: re.Pattern[str]) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as children:
             return [child for child in children if pattern.fullmatch(child.name)]

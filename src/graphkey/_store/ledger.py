@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 
-from graphkey._base.atomic import partial_beside
+from graphkey._base.paths import as_path
 from graphkey._store.home import Home
 
 _FOLD_BYTES = 256 * 1024
@@ -16,26 +16,31 @@ class Ledger:
 
     def __init__(self, home: Home, name: str) -> None:
         self._home = home
-        self._path = home.root / "ledgers" / name
+        self._path = home.path("ledgers", name)
 
     def add(self, counts: Mapping[str, float]) -> None:
         with contextlib.suppress(OSError):
             if self._append(counts) > _FOLD_BYTES:
-                # The rename picks one process to do the folding.
-                taken = partial_beside(self._path)
-                self._path.rename(taken)
-                self._append(_summed(taken.read_bytes()))
-                taken.unlink()
+                self._fold()
 
     def totals(self) -> dict[str, float]:
         try:
-            return _summed(self._path.read_bytes())
+            return _summed(as_path(self._path).read_bytes())
         except OSError:
             return {}
 
     def reset(self) -> None:
         with contextlib.suppress(OSError):
-            self._path.unlink()
+            os.unlink(self._path)
+
+    def _fold(self) -> None:
+        from graphkey._base.atomic import partial_beside
+
+        # The rename picks one process to do the folding.
+        path = as_path(self._path)
+        taken = path.rename(partial_beside(path))
+        self._append(_summed(taken.read_bytes()))
+        taken.unlink()
 
     def _append(self, counts: Mapping[str, float]) -> int:
         flags = os.O_WRONLY | os.O_APPEND

@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-from pathlib import Path
 from typing import NamedTuple
 
-from graphkey._base.atomic import sync_path
 from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests
 from graphkey._base.errors import GraphkeyError, StoreError, one_line
@@ -18,19 +16,26 @@ RECORD, SIGNATURE, ARTIFACT = "record", "signature", "artifact"
 
 
 class Entry(NamedTuple):
-    folder: Path
+    folder: str
     record: Record
     stamp: Stamp  # of the record's file, which tells this build from a later one
     checked: tuple[FileBlob, ...] = ()
 
     @property
-    def artifact(self) -> Path:
-        return self.folder / ARTIFACT
+    def digest(self) -> str:
+        return os.path.basename(self.folder)
+
+    @property
+    def artifact(self) -> str:
+        return os.path.join(self.folder, ARTIFACT)
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.folder, ARTIFACT, name)
 
     def in_place(self) -> bool:
         """Whether the record, and the files that were checked, are still the same ones."""
         try:
-            return Stamp.of(os.stat(self.folder / RECORD)) == self.stamp and all(
+            return Stamp.of(os.stat(os.path.join(self.folder, RECORD))) == self.stamp and all(
                 Stamp.of(os.stat(file.path)) == file.stamp for file in self.checked
             )
         except OSError:
@@ -44,18 +49,19 @@ class Store:
         self.statistics = Ledger(home, "statistics")
         self.usage = Ledger(home, "usage")
 
-    def folder_of(self, digest: str) -> Path:
-        return self.home.root / "entries" / digest
+    def folder_of(self, digest: str) -> str:
+        return self.home.path("entries", digest)
 
     def read(self, digest: str) -> Entry | None:
         """The entry as its record describes it, with its files unchecked."""
         folder = self.folder_of(digest)
+        path = os.path.join(folder, RECORD)
         try:
-            with open(folder / RECORD, "rb") as file:
+            with open(path, "rb") as file:
                 record = Record.decode(file.read())
-            stamp = Stamp.of(os.stat(folder / RECORD))
+            stamp = Stamp.of(os.stat(path))
         except OSError as error:
-            if not os.path.lexists(folder) or os.access(folder / RECORD, os.R_OK):
+            if not os.path.lexists(folder) or os.access(path, os.R_OK):
                 return None  # it was not there, even if it is by now
             raise StoreError(f"its record cannot be read: {error.strerror}") from error
         if key_digest(record.key) != digest:
@@ -66,21 +72,23 @@ class Store:
         """Runtimes load damaged weights without complaint, so every byte is checked once."""
         files = entry.record.files
         try:
-            blobs = [FileBlob.at(entry.artifact / name) for name in files]
+            blobs = [FileBlob.at(entry.file(name)) for name in files]
             checked = entry._replace(checked=tuple(blobs))
-            if trust_stamps and self.notes.get("checked", entry.folder.name) == _seen(checked):
+            if trust_stamps and self.notes.get("checked", entry.digest) == _seen(checked):
                 return checked
             digests = content_digests(blobs)
         except (OSError, GraphkeyError) as error:
             raise StoreError(f"its artifact cannot be read: {one_line(error)}") from error
         for (name, expected), blob, digest in zip(files.items(), blobs, digests, strict=True):
             if (blob.size, digest.hex()) != (expected["size"], expected["digest"]):
-                self.notes.forget("checked", entry.folder.name)
+                self.notes.forget("checked", entry.digest)
                 raise StoreError(f"its file {name} does not match its digest")
+        from graphkey._base.atomic import sync_path
+
         # A download is not flushed, and a note must not outlast what it vouches for.
         with contextlib.suppress(OSError):
             for blob in blobs:
-                sync_path(Path(blob.path))
+                sync_path(blob.path)
         self.vouch_for(checked)
         return checked
 
@@ -89,7 +97,7 @@ class Store:
         # Publishing dates a file back, so a later write shows even within one tick of the clock.
         long_before_ns = entry.record.created * 1e9 - 3e9
         if all(b.stamp.settled() or b.stamp.mtime_ns < long_before_ns for b in entry.checked):
-            self.notes.put("checked", entry.folder.name, _seen(entry))
+            self.notes.put("checked", entry.digest, _seen(entry))
 
     def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
         """A sound entry, or None. Raises StoreError for a damaged one."""

@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
-from graphkey._base.atomic import whole_file
 from graphkey._base.digest import record
 from graphkey._base.errors import StoreError
 from graphkey._store.home import Home
@@ -30,7 +28,7 @@ class Notes:
     def get(self, kind: str, subject: str) -> Any:
         name = _name(kind, subject)
         for home in self._homes:
-            path = home.root / kind / name
+            path = home.path(kind, name)
             try:
                 with open(path, "rb") as file:
                     about, content = unseal(file.read())
@@ -42,6 +40,8 @@ class Notes:
         return None
 
     def put(self, kind: str, subject: str, content: Any) -> None:
+        from graphkey._base.atomic import whole_file
+
         home, name = self._homes[0], _name(kind, subject)
         data = seal([name, content])
         with contextlib.suppress(OSError, StoreError):
@@ -54,7 +54,7 @@ class Notes:
 
     def forget(self, kind: str, subject: str) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._homes[0].root / kind / _name(kind, subject))
+            os.unlink(self._homes[0].path(kind, _name(kind, subject)))
 
 
 def _name(kind: str, subject: str) -> str:
@@ -62,7 +62,7 @@ def _name(kind: str, subject: str) -> str:
     return record("note", about=about).hex()
 
 
-def touch(path: Path) -> None:
+def touch(path: str) -> None:
     """Mark as just used. A read-only cache keeps no such marks, and needs none."""
     with contextlib.suppress(OSError):
         os.utime(path)

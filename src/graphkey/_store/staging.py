@@ -148,16 +148,16 @@ class Staging:
         return entry
 
 
-def discard(home: Home, path: Path) -> None:
+def discard(home: Home, path: str | Path) -> None:
     moved = _new_path(home)
-    path.rename(moved)
+    os.rename(path, moved)
     _delete(moved)
 
 
 def leftovers(home: Home) -> list[Path]:
     """What builders left behind when they were killed."""
     try:
-        paths = list((home.root / "staging").iterdir())
+        paths = list(Path(home.path("staging")).iterdir())
     except OSError:
         return []
     return [path for path in paths if _abandoned(path)]

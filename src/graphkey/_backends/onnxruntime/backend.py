@@ -1,9 +1,10 @@
 """The backend protocol for onnxruntime."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
@@ -15,6 +16,10 @@ from graphkey._backends.protocol import Backend, Details, Recipe
 from graphkey._backends.request import Request
 from graphkey._base.digest import encode
 from graphkey._base.errors import UncacheableError
+from graphkey._base.paths import as_path
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _HOW_TO_LOAD = {
     "ort": "Open model.ort with graph optimizations off. For the fastest start, set the session "
@@ -77,12 +82,15 @@ class OnnxRuntime(Backend):
         return next(iter(self.recipes(request)))(request, folder)
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
+        return self._load_at(request, str(folder), details)
+
+    def _load_at(self, request: Request, folder: str, details: Details) -> Any:
         if details["form"] in ("ort", "onnx"):
             session = optimized.load(request, folder, details)
         else:
             from graphkey._backends.onnxruntime import compiled
 
-            session = compiled.load(request, folder, details)
+            session = compiled.load(request, as_path(folder), details)
         if "interface" in details:
             found = interface(session)
             for part, expected in details["interface"].items():

@@ -1,10 +1,12 @@
 """Artifacts that are onnxruntime's optimized graph, as a mapped `.ort` file or as ONNX."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
@@ -13,6 +15,9 @@ from graphkey._backends.onnxruntime.sessions import interface, open_session, qui
 from graphkey._backends.protocol import Details, Recipe
 from graphkey._backends.request import Request
 from graphkey._base.blob import MemoryBlob
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 # Flatbuffers address 2 GB, and optimizing can add to a model.
 _ORT_MAX_BYTES = 1_800_000_000
@@ -83,7 +88,7 @@ def _copy(request: Request, folder: Path) -> Details:
     return {"form": "ort", "as_given": True}
 
 
-def load(request: Request, folder: Path, details: Details) -> Any:
+def load(request: Request, folder: str, details: Details) -> Any:
     setup: Setup = request.options
     form = details["form"]
     config: dict[str, str | None] = {"session.load_model_format": form.upper(), DATA_FOLDER: None}
@@ -96,5 +101,5 @@ def load(request: Request, folder: Path, details: Details) -> Any:
         config["session.graph_optimization_level"] = None
         properties["graph_optimization_level"] = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return open_session(
-        folder / f"model.{form}", setup, setup.session_options(config, **properties)
+        os.path.join(folder, f"model.{form}"), setup, setup.session_options(config, **properties)
     )

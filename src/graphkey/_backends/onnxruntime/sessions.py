@@ -1,13 +1,17 @@
 """Makes onnxruntime's own sessions, and compares them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
 from graphkey._backends.onnxruntime.options import Setup
 from graphkey._backends.onnxruntime.recording import create_natively
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 FATAL_ONLY = 4
 
@@ -19,7 +23,7 @@ class NativeSession(onnxruntime.InferenceSession):  # type: ignore[misc]
 
 
 def open_session(
-    model: Path | bytes,
+    model: str | Path | bytes,
     setup: Setup,
     options: Any,
     providers: Mapping[str, Mapping[str, str]] | None = None,

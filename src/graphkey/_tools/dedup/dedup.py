@@ -55,7 +55,9 @@ def dedup(
     with collector_paused():
         report = rewrite(opened, chosen_passes(passes), merge_signed_zeros)
         if output is not None:
-            in_place = opened.path and os.path.exists(output) and opened.path.samefile(output)
+            in_place = (
+                opened.path and os.path.exists(output) and os.path.samefile(opened.path, output)
+            )
             if report.changed or not in_place:
                 writer.save(report._model, Path(output), external=bool(opened.companions))
     return report
