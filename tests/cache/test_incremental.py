@@ -1,3 +1,7 @@
+import os
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,8 +11,11 @@ from hypothesis import strategies as st
 
 import graphkey
 from graphkey._backends.registry import find_backend
+from graphkey._cache import incremental
+from graphkey._frontends.onnx.writer import to_bytes
+from graphkey._store.sealed import unseal
 from tests.support import disguises
-from tests.support.models import parse, real_inputs, real_model, save
+from tests.support.models import factor_of, parse, real_inputs, real_model, save, scaler
 from tests.support.processes import cli_json
 
 X = {"x": np.linspace(-1, 1, 8, dtype="f")[None]}
@@ -101,6 +108,48 @@ def test_any_model_gives_onnxruntimes_outputs(model, weights, flag):
     [expected] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     actual = graphkey.Cache().compile(model, incremental=True, weights=weights).run(feeds)["y"]
     np.testing.assert_allclose(actual, expected, atol=1e-6)
+
+
+@given(model=disguises.models, weights=st.sampled_from(["embedded", "separate"]))
+def test_a_piece_is_keyed_by_the_digest_of_what_the_compiler_gets(model, weights):
+    given_to_compiler = set()
+
+    def watched(piece):
+        given_to_compiler.add(graphkey.fingerprint(to_bytes(piece)).model)
+        return to_bytes(piece)
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(incremental, "to_bytes", watched)
+        graphkey.Cache(folder).compile(model, incremental=True, weights=weights)
+        records = Path(folder).glob("*/entries/*/record")
+        assert {unseal(path.read_bytes())["key"]["model"] for path in records} == given_to_compiler
+
+
+def test_pieces_that_hit_need_nothing_more_of_their_source(cache, tmp_path, monkeypatch):
+    path = save(scaler(3.0), tmp_path / "m.onnx")
+    cache.compile(path, incremental=True)
+    monkeypatch.setattr(incremental, "to_bytes", pytest.fail)
+    result = cache.compile(path, incremental=True)
+    path.unlink()
+    assert (result.outcome, factor_of(result)) == ("hit", 3.0)
+
+
+def test_a_piece_whose_source_changes_before_its_compile_is_not_stored(
+    cache, tmp_path, monkeypatch
+):
+    path = save(scaler(2.0), tmp_path / "m.onnx")
+
+    def replace_first(piece):
+        status = path.stat()
+        save(scaler(3.0), path)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        return to_bytes(piece)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(incremental, "to_bytes", replace_first)
+        with pytest.raises(graphkey.GraphkeyError, match="changed while it was being read"):
+            cache.compile(path, incremental=True)
+    assert factor_of(cache.compile(scaler(2.0), incremental=True)) == 2.0
 
 
 def test_defaults_and_outputs_that_no_piece_computes(cache):

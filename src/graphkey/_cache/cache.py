@@ -221,7 +221,7 @@ class Cache:
         source = Source(model)
         call = Call(self._settings, source.name)
         parsed = backend.parse_options(options or {})
-        return Compilation(call, source, backend_name, backend, shapes, parsed)
+        return Compilation(call, call.sight(source), backend_name, backend, shapes, parsed)
 
     @contextlib.contextmanager
     def _store(self, *, writing: bool = False) -> Iterator[Store]:

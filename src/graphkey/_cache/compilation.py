@@ -20,8 +20,8 @@ from graphkey._cache.call import Call
 from graphkey._cache.job import Builder, Found, Job
 from graphkey._cache.result import Outcome, Result
 from graphkey._cache.shelf import Shelf
-from graphkey._frontends.source import Source
 from graphkey._keys.key import Key, make_key
+from graphkey._keys.memo import Sighting
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -31,7 +31,7 @@ class Compilation:
     def __init__(
         self,
         call: Call,
-        source: Source,
+        sighting: Sighting,
         backend_name: str,
         backend: Backend,
         shapes: ShapesLike | None,
@@ -40,8 +40,8 @@ class Compilation:
         self.call = call
         self.backend_name = backend_name
         self.backend = backend
-        self.sighting = call.sight(source)
-        summary = self.sighting.summary
+        self.sighting = sighting
+        source, summary = sighting.source, sighting.summary
         self.request = Request(options, checked_shapes(shapes, summary), source, summary)
 
     def key(self, architecture: str | None = None) -> Key:
@@ -153,7 +153,12 @@ class Compilation:
         request = self.request
         call, source = Call(settings or self.call.settings, self.call.name), request._source.again()
         return Compilation(
-            call, source, self.backend_name, self.backend, request.shapes, request.options
+            call,
+            call.sight(source),
+            self.backend_name,
+            self.backend,
+            request.shapes,
+            request.options,
         )
 
     def _load_uncached(self, bypass: Bypass) -> Any:

@@ -19,9 +19,12 @@ from graphkey._cache.result import Outcome, Result
 from graphkey._frontends.onnx.writer import to_bytes
 from graphkey._frontends.read import identify
 from graphkey._frontends.source import Source
-from graphkey._graph.model import Value, collector_paused
+from graphkey._graph.model import Graph, Value, collector_paused
 from graphkey._graph.tensor import Tensor
+from graphkey._identity.digests import Identity
+from graphkey._identity.summary import Summary
 from graphkey._keys.key import Key
+from graphkey._keys.memo import Derived, Sighting
 from graphkey._partition.cuts import cut_positions, groups
 from graphkey._partition.cutting import Cutting, Piece
 from graphkey._partition.folding import with_shapes_folded
@@ -34,89 +37,85 @@ _FALLBACK_OPTIONS = {"session.force_spinning_stop": "1"}
 
 
 class _Plan(NamedTuple):
-    cutting: Cutting
-    pieces: list[Piece]
-    jobs: list[tuple[bytes, bool]]  # each piece as a model, and whether the backend supports it
+    graph: Graph
+    pieces: list[tuple[Piece, str]]  # each with its model's digest, which equal pieces share
+    models: dict[str, tuple[Sighting, bool]]  # and whether the backend supports it
     fixed: dict[Value, Tensor]
 
 
-def _plan(whole: Compilation, *, cut: bool, separate: bool) -> _Plan:
-    source = whole.sighting.source
-    with collector_paused():
-        model = whole.request._model()
-        fixed = separate_weights(model) if separate else {}
-        cutting = with_shapes_folded(identify(source, model))
-        supported = cutting.supported(
-            lambda n: whole.backend.supports(n.operator.domain, n.operator.name)
-        )
-        runs = groups(cutting, cut_positions(cutting) if cut else [], supported)
-        pieces = [cutting.piece(run) for run in runs]
-        for value in (value for piece in pieces for value in piece.inputs + piece.outputs):
-            if value not in cutting.types:
-                raise ModelError(
-                    f"{source.name} cannot be compiled in pieces: the type of {value.name!r} "
-                    "cannot be inferred. Declare it in the model's value_info."
-                )
-        jobs = [
-            (to_bytes(cutting.model_of(piece, original_ports=False)), supported[run[0]])
-            for piece, run in zip(pieces, runs, strict=True)
-        ]
-    fixed |= {
-        p.value: t
-        for p in model.graph.inputs + model.graph.outputs
-        if (t := p.default or p.value.tensor)
-    }
-    return _Plan(cutting, pieces, jobs, fixed)
-
-
 def foresee_pieces(whole: Compilation, *, cut: bool, separate: bool) -> tuple[Outcome, str]:
-    def foresee(piece: bytes, supported: bool) -> tuple[Outcome, str]:
+    def foresee(piece: Sighting, supported: bool) -> tuple[Outcome, str]:
         verdict = _compilation(whole, piece, fallback=not supported).foresee()
-        return (
-            _compilation(whole, piece, fallback=True).foresee()
-            if verdict[0] == "bypass"
-            else verdict
-        )
+        if verdict[0] == "bypass":
+            return _compilation(whole, piece, fallback=True).foresee()
+        return verdict
 
-    verdicts = [foresee(*job) for job in _plan(whole, cut=cut, separate=separate).jobs]
+    plan = _plan(whole, cut=cut, separate=separate)
+    verdicts = [foresee(*plan.models[digest]) for _, digest in plan.pieces]
     missing = [verdict for verdict in verdicts if verdict[0] != "hit"]
     reason = f"{len(verdicts) - len(missing)} of {len(verdicts)} pieces are cached"
     return (missing[0][0], f"{reason}; {missing[0][1]}") if missing else ("hit", reason)
 
 
 def compile_in_pieces(whole: Compilation, *, cut: bool, separate: bool) -> Result:
-    source = whole.sighting.source
-    cutting, pieces, jobs, fixed = _plan(whole, cut=cut, separate=separate)
+    graph, pieces, models, fixed = _plan(whole, cut=cut, separate=separate)
     arrays = {value: _array(tensor) for value, tensor in fixed.items()}
     if not whole.sighting.unchanged():
-        raise changed_while_read(source.name)
+        raise changed_while_read(whole.call.name)
 
-    distinct = list(dict.fromkeys(jobs))
     with ThreadPoolExecutor(min(usable_cores(), _MAX_COMPILES_AT_ONCE)) as pool:
-        codes = dict(
-            zip(distinct, pool.map(lambda job: _compile(whole, *job), distinct), strict=True)
-        )
-    steps = [(piece, codes[job]) for piece, job in zip(pieces, jobs, strict=True)]
+        compiled = pool.map(lambda model: _compile(whole, *model), models.values())
+        codes = dict(zip(models, compiled, strict=True))
+    steps = [(piece, codes[digest]) for piece, digest in pieces]
     with contextlib.suppress(Bypass):  # for `cache export MODEL`
         keys = {str(code.result.key) for code in codes.values()}
         whole.call.shelf.store.add_pieces(whole.sighting.summary.model, keys)
-    load = functools.cache(lambda: Chain(cutting.identity.model.graph, steps, arrays))
+    load = functools.cache(lambda: Chain(graph, steps, arrays))
     return _result(whole, [code for _, code in steps], list(codes.values()), load)
 
 
-def _compilation(whole: Compilation, piece: bytes, *, fallback: bool) -> Compilation:
-    call = Call(whole.call.settings, f"a piece of {whole.call.name}")
-    if not fallback:
-        return Compilation(
-            call, Source(piece), whole.backend_name, whole.backend, None, whole.request.options
+def _plan(whole: Compilation, *, cut: bool, separate: bool) -> _Plan:
+    with collector_paused():
+        model = whole.request._model()
+        weights = separate_weights(model) if separate else {}
+        cutting = with_shapes_folded(identify(whole.sighting.source, model))
+        supported = cutting.supported(
+            lambda n: whole.backend.supports(n.operator.domain, n.operator.name)
         )
-    backend = find_backend("onnxruntime")
-    return Compilation(
-        call, Source(piece), "onnxruntime", backend, None, backend.parse_options(_FALLBACK_OPTIONS)
-    )
+        ports = model.graph.inputs + model.graph.outputs
+        stored = {p.value: tensor for p in ports if (tensor := p.default or p.value.tensor)}
+        plan = _Plan(model.graph, [], {}, weights | stored)
+        for run in groups(cutting, cut_positions(cutting) if cut else [], supported):
+            piece = cutting.piece(run)
+            sighting = _sight(whole, cutting, piece)
+            plan.pieces.append((piece, sighting.summary.model))
+            plan.models.setdefault(sighting.summary.model, (sighting, supported[run[0]]))
+    return plan
 
 
-def _compile(whole: Compilation, piece: bytes, supported: bool) -> Code:
+def _sight(whole: Compilation, cutting: Cutting, piece: Piece) -> Sighting:
+    """The weights have their digests already, so a piece that hits never reads them."""
+    for value in piece.inputs + piece.outputs:
+        if value not in cutting.types:
+            raise ModelError(
+                f"{whole.call.name} cannot be compiled in pieces: the type of {value.name!r} "
+                "cannot be inferred. Declare it in the model's value_info."
+            )
+    model = cutting.model_of(piece, original_ports=False)
+    summary = Summary.of(Identity(model, cutting.identity.leaves))
+    return Derived(Source.deferred(lambda: to_bytes(model)), summary, whole.sighting)
+
+
+def _compilation(whole: Compilation, piece: Sighting, *, fallback: bool) -> Compilation:
+    call = Call(whole.call.settings, f"a piece of {whole.call.name}")
+    name, backend, options = whole.backend_name, whole.backend, whole.request.options
+    if fallback:
+        name, backend = "onnxruntime", find_backend("onnxruntime")
+        options = backend.parse_options(_FALLBACK_OPTIONS)
+    return Compilation(call, piece, name, backend, None, options)
+
+
+def _compile(whole: Compilation, piece: Sighting, supported: bool) -> Code:
     reason = ""
     if supported:
         first = _compilation(whole, piece, fallback=False)
@@ -125,6 +124,8 @@ def _compile(whole: Compilation, piece: bytes, supported: bool) -> Code:
         except Bypass as bypass:
             if isinstance(bypass.build_error, UsageError | ImportError):
                 raise bypass.build_error from None
+            if bypass.kind == "source changed":  # the other pieces are those of the old model
+                raise changed_while_read(whole.call.name) from bypass
             if bypass.kind != "unsavable" or whole.backend_name == "onnxruntime":
                 return Code(first, first.uncached(bypass))
             first.call.count(bypass)

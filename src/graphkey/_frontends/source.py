@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import Any
 
 from graphkey._base.blob import FileBlob, MemoryBlob, Stamp, Stored
@@ -32,29 +33,46 @@ class Source:
     def __init__(self, model: ModelLike, data_folder: str | None = None) -> None:
         self.path: str | None = None
         self.companions: dict[str, Stored] = {}
-        self.main: Stored
+        self._main: Stored | Callable[[], bytes]
         self._parameters: Stored | None = None
         if isinstance(model, str | os.PathLike):
             self.name = os.fsdecode(model)
             self.path = _completed(absolute(self.name))
-            self.main = _open(self.path, self.name)
+            self._main = _open(self.path, self.name)
             data_folder = data_folder or os.path.dirname(self.path)
         else:
             self.name = "the model in memory"
             if any(kind.__module__.partition(".")[0] == "paddle" for kind in type(model).__mro__):
                 from graphkey._frontends.paddle.memory import serialize
 
-                self.main, self._parameters = map(MemoryBlob, serialize(model))
+                self._main, self._parameters = map(MemoryBlob, serialize(model))
             else:
-                self.main = MemoryBlob(as_bytes(model))
+                self._main = MemoryBlob(as_bytes(model))
         # onnxruntime looks for the data of a model in memory in the working directory.
         self._data_folder = data_folder
         self._link = self._link_stamp()
 
+    @classmethod
+    def deferred(cls, encode: Callable[[], bytes]) -> Source:
+        """A model that is encoded only if its bytes are needed."""
+        source = cls(b"")
+        source._main = encode
+        return source
+
+    @property
+    def main(self) -> Stored:
+        if callable(self._main):
+            self._main = MemoryBlob(self._main())
+        return self._main
+
+    @property
+    def held(self) -> bytes | None:
+        """The model's bytes, if they are in memory."""
+        return self._main.whole() if isinstance(self._main, MemoryBlob) else None
+
     def again(self) -> Source:
         """A new look at the same place."""
-        held = self.main.data if isinstance(self.main, MemoryBlob) else None
-        source = Source(self.path or held, self._data_folder)
+        source = Source(self.path or self.main.whole(), self._data_folder)
         source.name, source._parameters = self.name, self._parameters
         return source
 

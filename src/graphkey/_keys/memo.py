@@ -133,6 +133,19 @@ class Sighting:
             self._notes.put("memos", subject, memo)
 
 
+class Derived(Sighting):
+    """A model made from part of another. Its summary is known, and holds while the other does."""
+
+    def __init__(self, source: Source, summary: Summary, whole: Sighting) -> None:
+        self.source = source
+        self.summary = summary
+        self._whole = whole
+        self._main_digest = self._content = None
+
+    def unchanged(self) -> bool:
+        return self._whole.unchanged()
+
+
 def _content(source: Source, main_digest: bytes) -> str:
     companions = [blob for _, blob in sorted(source.companions.items())]
     digests = b"".join(content_digests(companions)) if companions else b""

@@ -109,6 +109,7 @@ class Cutting:
             if value in inner and value in self._annotated
         ]
         model = Model("onnx", graph, max(whole.ir_version, 4), {}, self._functions_of(graph))
+        model.irregular = whole.irregular and bool(model.functions)  # which are kept as they are
         domains = {"", *(node.operator.domain for each in model.graphs() for node in each.nodes)}
         model.opsets = {
             domain: whole.opsets[domain] for domain in sorted(domains & whole.opsets.keys())

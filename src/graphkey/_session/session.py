@@ -72,7 +72,8 @@ def _cached(session: Any, call: Call, *arguments: Any) -> Result:
     setup.require_history()
     path = session._model_path
     source = Source(path or session._model_bytes, setup.config.get(DATA_FOLDER))
-    return Compilation(call, source, "onnxruntime", OnnxRuntime(), None, setup).cached(load=True)
+    compilation = Compilation(call, call.sight(source), "onnxruntime", OnnxRuntime(), None, setup)
+    return compilation.cached(load=True)
 
 
 def _as_bypass(error: Exception) -> Bypass:

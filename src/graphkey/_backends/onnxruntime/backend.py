@@ -124,7 +124,8 @@ def _as_the_callers(session: Any, request: Request) -> Any:
             value = {encode(key): encode(text) for key, text in value.items()}
         setattr(metadata, name, encode(value) if isinstance(value, str) else value)
     session._model_path = source.name if source.path else None
-    session._model_bytes = None if source.path else source.main.whole()
+    session._model_bytes = source.held
     session._sess_options = session._sess_options_initial = setup.opaque or setup.session_options()
-    session.enable_fallback()
+    if source.path or source.held:  # falling back starts again from the model
+        session.enable_fallback()
     return session
