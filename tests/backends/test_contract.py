@@ -7,11 +7,12 @@ import tomllib
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import graphkey
 from graphkey._backends.registry import find_backend
 from tests.support.disguises import annotate, disguised, rename
-from tests.support.models import ONE, factor_of, save, save_scaler, scaler
+from tests.support.models import ONE, factor_of, parse, save, save_scaler, scaler
 from tests.support.processes import ROOT, cli, cli_json, error_line, python
 
 EXAMPLE = ROOT / "examples" / "reference_backend"
@@ -67,6 +68,15 @@ def test_miss_then_hit_for_a_twin_with_the_source_deleted(compiled, tmp_path):
     assert compiled(save_scaler(tmp_path / "gone", external=True)) == ("miss", 2)
     shutil.rmtree(tmp_path / "gone")
     assert compiled(disguised(scaler(), rename, annotate)) == ("hit", 2)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "bool", "int64"])
+def test_outputs_have_their_declared_type(dtype, cache, backend):
+    number = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    model = parse(f"g (int32[2] x) => ({dtype}[2] y) {{ y = Cast<to = {number}>(x) }}")
+    x = np.int32([0, -100 if dtype == "int8" else 200])
+    [y] = cache.compile(model, backend).run({"x": x}).values()
+    np.testing.assert_array_equal(y, x.astype(dtype), strict=True)
 
 
 def test_a_copy_hits_and_changed_external_weights_miss(compiled, tmp_path):

@@ -70,6 +70,18 @@ def test_weights_can_be_separate_without_cuts(compiled):
         )
 
 
+@pytest.mark.parametrize("dtype", ["BOOL", "UINT8", "INT64", "FLOAT16"])
+def test_any_type_passes_from_piece_to_piece(dtype, compiled, monkeypatch):
+    monkeypatch.setattr(incremental, "cut_positions", lambda cutting: [4])
+    model = parse(
+        f"""g (float[n, 8] x) => (float[n, 8] y) <float big = {{211}}> {{
+            a = Mul(x, big) b = Abs(a) f = Cast<to = 6>(b) c = Cast<to = {getattr(onnx.TensorProto, dtype)}>(f)
+            y = Cast<to = 1>(c)
+        }}"""
+    )
+    assert compiled(model) == ("miss", 0, 2)
+
+
 def test_an_inserted_node_moves_no_distant_cut(cache):
     model = network(["Tanh"] * 60)
     checked(cache, model)

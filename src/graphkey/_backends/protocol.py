@@ -78,5 +78,11 @@ class Backend(ABC):
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
         return NotImplemented
 
+    def _run_keeping(
+        self, request: Request, loaded: Any, inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """As `run`, but the outputs may stay on the device, for the next piece to read."""
+        return self.run(request, loaded, inputs)
+
     def _load_at(self, request: Request, folder: str, details: Details) -> Any:
         return self.load(request, as_path(folder), details)

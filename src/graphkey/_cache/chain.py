@@ -1,6 +1,7 @@
 """Runs the pieces of a model in turn."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphkey._backends.request import check_inputs
@@ -19,7 +20,7 @@ class Code(NamedTuple):
 
 
 class _Step(NamedTuple):
-    result: Result
+    run: Callable[[Mapping[str, Any]], dict[str, Any]]
     weights: dict[str, Any]
     inputs: dict[str, Value]
     outputs: dict[str, Value]
@@ -40,6 +41,13 @@ class Chain:
         given, wanted = set(self._inputs.values()), set(self._outputs.values())
         self._fixed = {v: array for v, array in fixed.items() if v in given or v in wanted}
         last_reader = {value: piece for piece, _ in pieces for value in piece.inputs}
+        maker = {v: code.compilation.backend for piece, code in pieces for v in piece.outputs}
+        leaving = wanted | {
+            value
+            for piece, code in pieces
+            for value in piece.inputs
+            if maker.get(value) is not code.compilation.backend
+        }
         self._steps = []
         for piece, (compilation, result, _) in pieces:
             request, backend = compilation.request, compilation.backend
@@ -52,15 +60,16 @@ class Chain:
             inputs = {name: value for name, value in ports.items() if name not in weights}
             outputs = dict(zip(request.outputs, piece.outputs, strict=True))
             spent = [v for v in inputs.values() if last_reader[v] is piece and v not in wanted]
-            result.load()
-            self._steps.append(_Step(result, weights, inputs, outputs, spent))
+            run = backend._run_keeping if leaving.isdisjoint(piece.outputs) else backend.run
+            bound = functools.partial(run, request, result.load())
+            self._steps.append(_Step(bound, weights, inputs, outputs, spent))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         check_inputs(inputs, self._required, self._inputs)
         values = self._fixed | {self._inputs[name]: array for name, array in inputs.items()}
         for step in self._steps:
             flowing = {name: values[value] for name, value in step.inputs.items()}
-            produced = step.result.run(step.weights | flowing)
+            produced = step.run(step.weights | flowing)
             values |= {value: produced[name] for name, value in step.outputs.items()}
             for value in step.spent:
                 del values[value]

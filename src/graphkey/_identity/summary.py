@@ -15,6 +15,7 @@ class Summary(NamedTuple):
     input_shapes: dict[str, list[int | str | None] | None]
     optional_inputs: list[str]
     outputs: list[str]
+    output_dtypes: list[str]
     metadata: dict[str, Any]
     operators: list[str]
     draws: bool
@@ -35,6 +36,7 @@ class Summary(NamedTuple):
             },
             optional_inputs=[port.value.name for port in model.graph.inputs if port.default],
             outputs=[port.value.name for port in model.graph.outputs],
+            output_dtypes=[port.type.dtype for port in model.graph.outputs],
             metadata=dict(model.metadata),
             operators=sorted(set(map(str, identity.operators))),
             draws=identity.draws,

@@ -87,12 +87,24 @@ class Iree(Backend):
         return iree.runtime.load_vm_module(module, config)
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        outputs = self._run_keeping(request, loaded, inputs)
+        # Copies, so that no array is left pointing into a device that is gone.
+        arrays = {name: np.array(output.to_host()) for name, output in outputs.items()}
+        for name, dtype in zip(request.outputs, request._summary.output_dtypes, strict=True):
+            if (
+                dtype == f"u{arrays[name].dtype}"
+            ):  # IREE's integers have no sign, and come as signed
+                arrays[name] = arrays[name].view(dtype)
+        return arrays
+
+    def _run_keeping(
+        self, request: Request, loaded: Any, inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
         names = request.inputs
         check_inputs(inputs, names, set(names))
         results = loaded[ENTRY_POINT](*(inputs[name] for name in names))
         listed = results if isinstance(results, tuple | list) else [results]
-        # Copies, so that no array is left pointing into a device that is gone.
-        return {n: np.array(r.to_host()) for n, r in zip(request.outputs, listed, strict=True)}
+        return dict(zip(request.outputs, listed, strict=True))
 
     def keep(self, request: Request, array: Any) -> Any:
         return iree.runtime.asdevicearray(
