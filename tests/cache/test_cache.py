@@ -72,6 +72,26 @@ def test_a_model_that_the_runtime_refuses_gets_the_runtimes_error(cache):
     assert cache.entries() == []
 
 
+def test_a_flaw_that_the_runtime_overlooks_is_a_bypass(cache, tmp_path):
+    model = scaler()
+    unused = model.graph.initializer.add(name="unused", data_type=1, dims=[4], data_location=1)
+    unused.external_data.add(key="location", value="gone.bin")
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    result = cache.compile(path)
+    assert (result.outcome, factor_of(result)) == ("bypass", 2.0)
+    assert "'gone.bin' is missing" in result.reason
+    with pytest.raises(GraphkeyError, match="is missing"):
+        cache.compile(path, shapes={"x": [1, 512]})
+
+
+def test_a_flaw_that_the_runtime_refuses_too_is_named_and_nothing_else(cache, tmp_path, capfd):
+    path = save_scaler(tmp_path, external=True)
+    (tmp_path / "weights.bin").write_bytes(b"short")
+    with pytest.raises(GraphkeyError, match="is too short"):
+        cache.compile(path)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_disabling_writes_nothing(cache_dir, monkeypatch):
     monkeypatch.setenv("GRAPHKEY_DISABLE", "1")
     assert Cache().compile(scaler()).outcome == "bypass"

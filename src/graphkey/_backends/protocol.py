@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from graphkey._backends.hardware import cpu
 from graphkey._backends.request import Request
 from graphkey._base.paths import as_path
+from graphkey._frontends.source import Source
 from graphkey._keys.key import option_text
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 Details = dict[str, Any]
+Runner = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
 Recipe = Callable[[Request, "Path"], Details | None]
 
 
@@ -77,6 +79,10 @@ class Backend(ABC):
     def load_plain(self, request: Request) -> Any:
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
         return NotImplemented
+
+    def _load_unreadable(self, source: Source, options: Any) -> tuple[Any, Runner] | None:
+        """A model that graphkey cannot read, if the runtime takes it, and how to run that."""
+        return None
 
     def _run_keeping(
         self, request: Request, loaded: Any, inputs: Mapping[str, Any]

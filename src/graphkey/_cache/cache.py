@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphkey._backends.protocol import Backend
 from graphkey._backends.registry import find_backend, is_backend
 from graphkey._backends.request import ShapesLike
-from graphkey._base.errors import StoreError, UsageError, unknown_name
+from graphkey._base.errors import ModelError, StoreError, UsageError, unknown_name
 from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
+from graphkey._cache.bypass import Bypass
 from graphkey._cache.call import Call
 from graphkey._cache.compilation import Compilation
 from graphkey._cache.result import Outcome, Result
@@ -65,8 +66,14 @@ class Cache:
         `incremental` caches it in pieces. With `weights="separate"` the code takes its weights as
         parameters, and so serves every model of that architecture.
         """
-        compilation = self._compilation(source, backend, shapes, options)
-        if not _in_pieces(incremental, weights):
+        in_pieces = _in_pieces(incremental, weights)
+        try:
+            compilation = self._compilation(source, backend, shapes, options)
+        except ModelError as error:
+            if shapes or in_pieces:
+                raise
+            return self._unreadable(source, backend, options, error)
+        if not in_pieces:
             return compilation.result()
         from graphkey._cache.incremental import compile_in_pieces
 
@@ -215,13 +222,20 @@ class Cache:
         options: Options,
         backend: Backend | None = None,
     ) -> Compilation:
-        if options is not None and not isinstance(options, Mapping):
-            raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
         backend = backend or find_backend(backend_name)
-        source = Source(model)
+        source, parsed = Source(model), _parsed(backend, options)
         call = Call(self._settings, source.name)
-        parsed = backend.parse_options(options or {})
         return Compilation(call, call.sight(source), backend_name, backend, shapes, parsed)
+
+    def _unreadable(
+        self, model: ModelLike, backend_name: str, options: Options, error: ModelError
+    ) -> Result:
+        """A runtime can overlook a flaw, such as one in a tensor that nothing reads."""
+        backend, source = find_backend(backend_name), Source(model)
+        call = Call(self._settings, source.name)
+        if (plain := backend._load_unreadable(source, _parsed(backend, options))) is None:
+            raise error
+        return call.bypassed(Bypass("unreadable", str(error)), *plain)
 
     @contextlib.contextmanager
     def _store(self, *, writing: bool = False) -> Iterator[Store]:
@@ -232,6 +246,12 @@ class Cache:
             yield Store(home)
         except OSError as error:
             raise StoreError(f"the cache folder cannot be used: {error}") from error
+
+
+def _parsed(backend: Backend, options: Options) -> Any:
+    if options is not None and not isinstance(options, Mapping):
+        raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
+    return backend.parse_options(options or {})
 
 
 def _in_pieces(incremental: bool, weights: str) -> bool:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from graphkey._backends.protocol import Runner
 from graphkey._base import log
 from graphkey._base.settings import Settings
 from graphkey._cache.bypass import Bypass, refuse
 from graphkey._cache.job import Found
-from graphkey._cache.result import Outcome, Result, Runner, Saver
+from graphkey._cache.result import Outcome, Result, Saver
 from graphkey._cache.shelf import Shelf
 from graphkey._frontends.source import Source
 from graphkey._keys.key import Key

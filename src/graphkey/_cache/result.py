@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
+from graphkey._backends.protocol import Runner
 from graphkey._base.errors import UsageError
 from graphkey._base.paths import as_path
 from graphkey._keys.key import Key
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 Outcome = Literal["hit", "miss", "bypass"]
-Runner = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
 Saver = Callable[[str | os.PathLike[str]], None]
 
 

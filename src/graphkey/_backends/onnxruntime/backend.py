@@ -11,12 +11,18 @@ import onnxruntime
 from graphkey._backends.hardware import cpu
 from graphkey._backends.onnxruntime import optimized, providers
 from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
-from graphkey._backends.onnxruntime.sessions import interface, open_session, run_session
-from graphkey._backends.protocol import Backend, Details, Recipe
+from graphkey._backends.onnxruntime.sessions import (
+    interface,
+    open_session,
+    quiet_options,
+    run_session,
+)
+from graphkey._backends.protocol import Backend, Details, Recipe, Runner
 from graphkey._backends.request import Request
 from graphkey._base.digest import encode
 from graphkey._base.errors import UncacheableError
 from graphkey._base.paths import as_path
+from graphkey._frontends.source import Source
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -103,6 +109,15 @@ class OnnxRuntime(Backend):
         with optimized.model_input(request) as model:
             session = open_session(model, setup, setup.opaque or setup.session_options())
         return _as_the_callers(session, request)
+
+    def _load_unreadable(self, source: Source, options: Setup) -> tuple[Any, Runner] | None:
+        model = source.path or source.main.whole()
+        try:
+            open_session(model, options, quiet_options(options))  # a refusal would be logged
+        except Exception:
+            return None
+        given = options.opaque or options.session_options()
+        return open_session(model, options, given), run_session
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return run_session(loaded, inputs)

@@ -69,7 +69,7 @@ class TensorReader:
         if dtype == "undefined":
             raise ModelError("it has no element type")
         if "segment" in present:
-            raise ModelError("it is stored in segments, which no runtime reads")
+            raise ModelError("it is stored in segments, which graphkey does not read")
 
         if message.data_location == _EXTERNAL and dtype != "string":
             used, data = "", self._external(message, dtype, shape)
