@@ -3,19 +3,23 @@
 python -m benchmarks [GROUP...]
 """
 
+import compileall
 import contextlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 
+import graphkey
 from benchmarks import report
-from benchmarks.rows import GROUPS
+from benchmarks.groups import GROUPS
 
 groups = {group.__name__: group for group in GROUPS}
 if not set(sys.argv[1:]) <= groups.keys():
     sys.exit(f"{__doc__}\nGroups: {', '.join(groups)}")
 
+# An installed package has its bytecode, as the peers do.
+compileall.compile_dir(Path(graphkey.__file__).parent, quiet=1)
 rows, notes = [], []
 for name in [name for name in os.environ if name.startswith("GRAPHKEY_")]:
     del os.environ[name]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 # Waits for a line, runs `before` untimed and `timed` timed, and answers with the seconds.
@@ -78,8 +79,10 @@ class Program(Contender):
     """A whole Python process, from its start to its exit."""
 
     arguments: list
+    before: Callable = lambda: None
 
     def once(self):
+        self.before()
         began = time.perf_counter()
         command = [sys.executable, *map(str, self.arguments)]
         self._reap(subprocess.Popen(command, env=os.environ | self.env, stdout=subprocess.DEVNULL))
@@ -114,7 +117,9 @@ class Row:
 
     @property
     def ratio(self):
-        return self.ours.median / self.peer.median
+        """Round by round, which cancels a machine's slow and fast spells."""
+        pairs = zip(self.ours.seconds, self.peer.seconds, strict=True)
+        return statistics.median(ours / theirs for ours, theirs in pairs)
 
 
 def in_child(code, *arguments):

@@ -1,0 +1,8 @@
+"""What is measured, against which peer, and to what target. Each group yields rows or notes."""
+
+from benchmarks.groups.compilers import iree, openvino
+from benchmarks.groups.identity import fingerprints, paddle
+from benchmarks.groups.onnxruntime import clients, remote, sessions, store
+from benchmarks.groups.tools import dedup, scaling
+
+GROUPS = (fingerprints, sessions, store, dedup, scaling, openvino, iree, remote, paddle, clients)

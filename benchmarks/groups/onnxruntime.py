@@ -1,0 +1,164 @@
+"""Sessions: hits and misses, in a running process and in a new one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import Call, Program, Row, in_child, race
+from benchmarks.setting import FEEDS, TITLES, fixture, ours, real, settled
+
+BY_HAND = """
+import onnxruntime
+def options(level=99, saving="", **config):
+    chosen = onnxruntime.SessionOptions()
+    chosen.graph_optimization_level = onnxruntime.GraphOptimizationLevel(level)
+    chosen.optimized_model_filepath, chosen.log_severity_level = saving, 3
+    for name, value in config.items():
+        chosen.add_session_config_entry(f"session.{name}", value)
+    return chosen
+def load(path):
+    mapped = {"use_memory_mapped_ort_model": "1", "use_ort_model_bytes_for_initializers": "1"}
+    return onnxruntime.InferenceSession(path, options(0, **mapped))
+def save(source, path):
+    beside = {"optimized_model_external_initializers_file_name": path + ".data"}
+    return onnxruntime.InferenceSession(source, options(saving=path, **beside))
+"""
+
+
+def sessions():
+    for name, title in TITLES.items():
+        path, artifacts = real(name), [f"{name}.ort", f"{name}.onnx"]
+        in_child(BY_HAND + "".join(f"save({path!r}, {each!r})\n" for each in artifacts))
+        cached = f"kept = graphkey.InferenceSession({path!r})"
+        plain = f"kept = onnxruntime.InferenceSession({path!r})"
+        in_child(f"import graphkey; {cached}")  # a process that has compiled allocates faster
+        us, slow, *by_hand = race(
+            ours(cached),
+            Call("no cache", BY_HAND, plain),
+            *(Call(f"{Path(a).suffix} by hand", BY_HAND, f"kept = load({a!r})") for a in artifacts),
+            rounds=31,
+            warm_up=2,
+        )
+        yield Row(f"session from a hit, {title}", us, by_hand, 1.1)
+        yield Row(f"session from a hit, {title}", us, [slow], 1)
+        best = min(zip(by_hand, artifacts, strict=True), key=lambda pair: pair[0].median)[1]
+        us, slow, script = race(
+            Program("graphkey", ["-c", f"import graphkey; {cached}"]),
+            Program("no cache", ["-c", f"import onnxruntime; {plain}"]),
+            Program("by hand", ["-c", f"{BY_HAND}kept = load({best!r})"]),
+            rounds=41,
+        )
+        yield Row(f"whole process on a hit, {title}", us, [script], 1.15)
+        yield Row(f"whole process on a hit, {title}", us, [slow], 1)
+        if name != "minilm_quantized":
+            empty = "shutil.rmtree('cold', ignore_errors=True); os.sync()"
+            saving = Call(
+                "optimize and save",
+                BY_HAND + "import os",
+                f"kept = save({path!r}, 'new.ort')",
+                "os.path.exists('new.ort') and os.remove('new.ort'); os.sync()",
+            )
+            us, peer = race(ours(cached, empty, GRAPHKEY_DIR="cold"), saving, rounds=15)
+            yield Row(f"a miss, {title}", us, [peer], 1.3)
+
+    path, running = real("minilm"), "for _ in range(5): session.run(None, feeds)"
+    start = FEEDS + f"import graphkey, onnxruntime, time; session = {{}}.InferenceSession({path!r})"
+    pair = [
+        Call(n, start.replace("{}.", m + "."), running, "time.sleep(0.1)")
+        for n, m in (("graphkey", "graphkey"), ("no cache", "onnxruntime"))
+    ]
+    race(*pair, rounds=31)
+    yield Row("five runs of a session, MiniLM", pair[0], pair[1:], 1.05)
+    yield (
+        f"Four processes with a MiniLM session each take {_memory_of_four('graphkey', path)} MB in "
+        f"all from the cache, and {_memory_of_four('onnxruntime', path)} MB without it (PSS)."
+    )
+
+
+def _memory_of_four(module, path):
+    code = f"{FEEDS}import {module}; s = {module}.InferenceSession({path!r}); s.run(None, feeds)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", code + "; print(flush=True); input()"]
+    processes = [subprocess.Popen(command, **pipes) for _ in range(4)]
+    for process in processes:
+        process.stdout.readline()
+    rollups = [Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in processes]
+    for process in processes:
+        process.communicate(b"\n")
+    return round(sum(int(text.split("Pss:")[1].split()[0]) for text in rollups) * 1024 / 1e6)
+
+
+def store():
+    path = settled(fixture("tiny"))
+    cached, plain = (f"{m}.InferenceSession({path!r})" for m in ("graphkey", "onnxruntime"))
+    for count in (10, 10_000):
+        code = "import sys, benchmarks.fixtures as f; f.many_entries(*sys.argv[1:])"
+        in_child(code, count, f"cache-{count}", path)
+    many, few, bare = race(
+        ours(cached, GRAPHKEY_DIR="cache-10000"),
+        ours(cached, name="10 entries", GRAPHKEY_DIR="cache-10"),
+        Call("no cache", "import onnxruntime", plain),
+        rounds=201,
+    )
+    yield Row("a hit among 10,000 entries", many, [few], 1.1)
+    yield Row("session from a hit, two nodes", few, [bare])
+
+
+def remote():
+    path = real("minilm")
+    serving = """
+import pathlib, tempfile
+from tests.support import servers
+with tempfile.TemporaryDirectory() as folder, servers.s3_server(pathlib.Path(folder)) as port:
+    print(*(f"{name}={value}" for name, value in servers.aws_environment(port).items()), flush=True)
+    input()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", serving], **pipes) as server:
+        aws = dict(pair.split("=") for pair in server.stdout.readline().split())
+        env = aws | {
+            "GRAPHKEY_REMOTE": "s3://models/b",
+            "GRAPHKEY_TRUST_UNSIGNED": "1",
+            "GRAPHKEY_DIR": "fetching",
+        }
+        session = f"kept = graphkey.InferenceSession({path!r})"
+        subprocess.run(
+            [sys.executable, "-c", f"import graphkey; {session}"], env=os.environ | env, check=True
+        )
+        finding = """
+import obstore.store
+store = obstore.store.from_url("s3://models/b", client_options={"allow_http": True})
+blob = max(store.list().collect(), key=lambda item: item["size"])["path"]"""
+        download = f"with open('download', 'wb') as file: file.writelines(store.get(blob).stream(1 << 20))\n{session}"
+        us, peer = race(
+            ours(
+                session + "; assert kept.cache_result.tier == 'remote'",
+                "shutil.rmtree('fetching/graphkey-v1/entries')",
+                **env,
+            ),
+            ours(
+                download,
+                "os.path.exists('download') and os.remove('download')",
+                finding,
+                "a download and a local hit",
+                **aws,
+            ),
+            rounds=31,
+            warm_up=2,
+        )
+        server.communicate("\n")
+    yield Row("remote hit from S3 on loopback, MiniLM", us, [peer], 1.3)
+
+
+def clients():
+    script = Path(__file__).parents[1] / "client_programs.py"
+    for client in ("piper", "fastembed", "rapidocr"):
+        code = f"import benchmarks.client_programs as c; print(*c.arguments_for({client!r}), sep='\\n')"
+        program = [script, *in_child(code).splitlines()]
+        us, plain = race(
+            Program("graphkey run", ["-m", "graphkey", "run", sys.executable, *program]),
+            Program("no cache", program),
+            rounds=7,
+            warm_up=2,
+        )
+        yield Row(f"an unchanged program: {client}", us, [plain])
