@@ -63,7 +63,7 @@ def test_results_are_right_with_locks_that_do_nothing_or_fail(flock, tmp_path, c
     [
         "graphkey._store.notes:os.replace",
         BUILD,
-        "graphkey._store.staging:Staging.start_syncing",
+        "graphkey._store.staging:Staging.start_hashing",
         "graphkey._store.staging:Staging.files",
         "graphkey._store.staging:Path.rename",
         "graphkey._store.local:Store.relate",

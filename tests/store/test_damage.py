@@ -1,9 +1,12 @@
 """Damaged files, and disks that refuse."""
 
+import errno
 import os
 import shutil
 import subprocess
+import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -60,15 +63,48 @@ def test_damage_costs_at_most_one_warning_and_heals(
     assert cache.stats().entries == 1
 
 
-def test_a_slow_build_spares_the_first_hit_its_check_but_damage_still_shows(cache, monkeypatch):
+def flushes_done():
+    for thread in threading.enumerate():
+        if thread.name == "graphkey-flush":
+            thread.join()
+
+
+def test_an_entry_is_taken_on_trust_only_once_it_is_on_the_disk(cache, cache_dir, monkeypatch):
+    artifact = cache.compile(scaler()).path
+    flushes_done()
+    assert list(cache_dir.glob("*/checked/*")) == []
+    flushed = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
+    assert cache.compile(scaler()).outcome == "hit"
+    assert flushed == {path.stat().st_ino for path in artifact.iterdir()}
+    assert len(list(cache_dir.glob("*/checked/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"), [(errno.EIO, "miss"), (errno.ENOSPC, "miss"), (errno.EINVAL, "hit")]
+)
+def test_an_entry_that_the_disk_failed_to_write_is_dropped(code, expected, monkeypatch):
+    def fail(descriptor):
+        raise OSError(code, os.strerror(code))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fail)
+        assert outcome_and_factor(scaler()) == ("miss", 2.0)
+        flushes_done()
+    assert outcome_and_factor(scaler()) == (expected, 2.0)
+
+
+def test_what_a_first_load_writes_is_part_of_the_artifact(cache, monkeypatch):
     load = optimized.load
+
+    def load_and_write(request, folder, details):
+        time.sleep(0.1)  # the files are being hashed meanwhile
+        Path(folder, "tuning").write_bytes(b"found at the first load")
+        return load(request, folder, details)
+
     with monkeypatch.context() as patch:
-        patch.setattr(optimized, "load", lambda *a: (time.sleep(0.1), load(*a))[1])
-        folder = cache.compile(scaler()).path
-    with monkeypatch.context() as patch:
-        patch.setattr("graphkey._store.local.content_digests", pytest.fail)
-        assert outcome_and_factor(scaler()) == ("hit", 2.0)
-    flip(next(folder.iterdir()))
+        patch.setattr(optimized, "load", load_and_write)
+        (cache.compile(scaler()).path / "tuning").write_bytes(b"damaged")
     assert outcome_and_factor(scaler()) == ("miss", 2.0)
 
 

@@ -35,14 +35,11 @@ class Stamp(NamedTuple):
             status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         )
 
-    @property
-    def age_ns(self) -> int:
-        return time.time_ns() - max(self.mtime_ns, self.ctime_ns)
-
     def settled(self) -> bool:
         """Whether any write from now on is certain to give another stamp."""
         # On Windows ctime is the time of creation, so a write that restores mtime leaves no trace.
-        return os.name != "nt" and self.age_ns > SETTLE_NS
+        changed = max(self.mtime_ns, self.ctime_ns)
+        return os.name != "nt" and time.time_ns() - changed > SETTLE_NS
 
 
 class Blob(ABC):

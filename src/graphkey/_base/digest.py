@@ -116,16 +116,11 @@ def _hash_chunks(chunks: list[tuple[Blob, int, int]], total_bytes: int) -> list[
     # Threads live for one call: a pool would be left without workers in a forked child.
     helpers = []
     for _ in range(min(usable_cores(), _MAX_THREADS, total_bytes // (2 * CHUNK_BYTES)) - 1):
-        import threading  # here, as a hit hashes nothing large
+        from graphkey._base.threads import started  # here, as a hit hashes nothing large
 
-        helper = threading.Thread(target=work, name="graphkey-hash")
-        try:
-            helper.start()
-        except RuntimeError:  # at the process's thread limit; fewer threads do the same work
-            break
-        helpers.append(helper)
+        helpers.append(started(work, "graphkey-hash"))
     work()
-    for helper in helpers:
+    for helper in filter(None, helpers):
         helper.join()
     if failures:
         raise failures[0]

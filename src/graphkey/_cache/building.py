@@ -40,7 +40,7 @@ def amend(store: Store, key: Key, change: Callable[[Path], None], max_size: int)
             return False
         shutil.copytree(entry.artifact, staging.artifact, dirs_exist_ok=True)
         change(staging.artifact)
-        staging.start_syncing()
+        staging.finish_files()
         record = entry.record._replace(files=staging.files(), created=time.time())
         check_size(record.size, max_size)
         if record.files == entry.record.files or not (entry.in_place() and store.remove(key, None)):
@@ -58,7 +58,7 @@ def _attempt(
         try:
             details = json.loads(json.dumps(builder(staging.artifact, staging.scratch) or {}))
             seconds = time.perf_counter() - started
-            staging.start_syncing()
+            staging.start_hashing()
             loaded = job.load(str(staging.artifact), details)
         except Exception as error:
             staging.check_room()

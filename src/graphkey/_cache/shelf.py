@@ -56,6 +56,8 @@ class Shelf:
             self.remote_tier.share(job.key)
         if found.tier != "local" or self.store.notes.written:
             self.store.tidy(self.settings.max_size, keep=job.key)
+        if not found.tier:
+            self.store.flush_later(found.entry)  # last, as it holds up other writes to the disk
         return found
 
     def foresee(self, key: Key) -> tuple[Outcome, str]:

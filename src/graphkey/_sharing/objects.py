@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import os
 import queue
 import re
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from graphkey._base.errors import StoreError, UsageError, missing_extra
 from graphkey._store.home import ROOT_NAME
@@ -52,7 +53,6 @@ class Objects:
             raise UsageError(f"a remote's URL starts with one of {', '.join(_SCHEMES[:5])}.")
         self._parts = parts
         self._timeout = timeout
-        self._stores: dict[float, Any] = {}
         host = parts.netloc.rpartition("@")[2]
         # A slash in a password makes the rest of it look like a path.
         self.name = f"{parts.scheme}://" + ("..." if "@" in parts.path else host + parts.path)
@@ -111,34 +111,13 @@ class Objects:
         return url2pathname(host + self._parts.path)
 
     def _store(self, patience: float) -> Any:
-        if patience not in self._stores:
-            self._stores[patience] = self._connect(patience)
-        return self._stores[patience]
+        if self._parts.scheme != "file":
+            surroundings = (os.getpid(), *os.environ.items())
+            return _connect(self._parts, self._timeout, patience, surroundings)
+        from obstore.store import LocalStore
 
-    def _connect(self, patience: float) -> Any:
-        from obstore import store
-
-        parts = self._parts
-        if parts.scheme == "file":
-            os.stat(self._folder())
-            return store.LocalStore(self._folder(), automatic_cleanup=True)
-        client: Any = {
-            "connect_timeout": timedelta(seconds=self._timeout),
-            "read_timeout": timedelta(seconds=patience),
-            "timeout": timedelta(days=1),  # the default would cut off any download after 30 s
-            "allow_http": True,  # only for a URL or an endpoint that the user spelled so
-        }
-        # The default is ten retries over three minutes.
-        retry: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=self._timeout / 2)}
-        if parts.scheme.startswith("http") and parts.username:
-            secret = unquote(f"{parts.username}:{parts.password or ''}").encode()
-            client["default_headers"] = {"Authorization": b"Basic " + base64.b64encode(secret)}
-            parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
-        if parts.scheme.startswith("http"):
-            return store.HTTPStore.from_url(
-                parts.geturl(), client_options=client, retry_config=retry
-            )
-        return store.from_url(parts.geturl(), client_options=client, retry_config=retry)
+        os.stat(self._folder())
+        return LocalStore(self._folder(), automatic_cleanup=True)
 
     def _bounded(
         self, produce: Callable[[], Iterable[T]], patience: float, seconds: float = float("inf")
@@ -174,6 +153,28 @@ class Objects:
             abandoned.set()
             while not items.empty():
                 items.get_nowait()
+
+
+@functools.lru_cache(maxsize=8)
+def _connect(parts: SplitResult, timeout: float, patience: float, surroundings: object) -> Any:
+    """A client takes 10 ms to make, so one serves all calls until its credentials may differ."""
+    from obstore import store
+
+    client: Any = {
+        "connect_timeout": timedelta(seconds=timeout),
+        "read_timeout": timedelta(seconds=patience),
+        "timeout": timedelta(days=1),  # the default would cut off any download after 30 s
+        "allow_http": True,  # only for a URL or an endpoint that the user spelled so
+    }
+    # The default is ten retries over three minutes.
+    retry: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=timeout / 2)}
+    if parts.scheme.startswith("http") and parts.username:
+        secret = unquote(f"{parts.username}:{parts.password or ''}").encode()
+        client["default_headers"] = {"Authorization": b"Basic " + base64.b64encode(secret)}
+        parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+    if parts.scheme.startswith("http"):
+        return store.HTTPStore.from_url(parts.geturl(), client_options=client, retry_config=retry)
+    return store.from_url(parts.geturl(), client_options=client, retry_config=retry)
 
 
 def _described(error: BaseException) -> UnreachableError:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import threading
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -16,6 +15,7 @@ from graphkey._base import log
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import GraphkeyError, StoreError, UsageError
 from graphkey._base.settings import Settings
+from graphkey._base.threads import started
 from graphkey._base.units import format_seconds
 from graphkey._sharing.objects import AbsentError, Objects, UnreachableError
 from graphkey._sharing.receiving import receive_file
@@ -98,9 +98,7 @@ class Remote:
             return
         self._store.notes.put("unsent", digest, True)
         if not (self.resting("writing to") or self.resting("contacting")):
-            thread = threading.Thread(target=self._send, args=(digest, quietly), daemon=False)
-            with contextlib.suppress(RuntimeError):
-                thread.start()
+            started(lambda: self._send(digest, quietly), "graphkey-upload")
 
     def _send(self, digest: str, quietly: bool) -> None:
         store = self._store

@@ -1,6 +1,7 @@
 """Entries on the local disk: immutable folders that come and go by rename."""
 
 import contextlib
+import errno
 import os
 from typing import NamedTuple
 
@@ -74,7 +75,8 @@ class Store:
         try:
             blobs = [FileBlob.at(entry.file(name)) for name in files]
             checked = entry._replace(checked=tuple(blobs))
-            if trust_stamps and self.notes.get("checked", entry.digest) == _seen(checked):
+            seen = [[*blob.stamp, files[n]["digest"]] for n, blob in zip(files, blobs, strict=True)]
+            if trust_stamps and self.notes.get("checked", entry.digest) == seen:
                 return checked
             digests = content_digests(blobs)
         except (OSError, GraphkeyError) as error:
@@ -83,21 +85,24 @@ class Store:
             if (blob.size, digest.hex()) != (expected["size"], expected["digest"]):
                 self.notes.forget("checked", entry.digest)
                 raise StoreError(f"its file {name} does not match its digest")
-        from graphkey._base.atomic import sync_path
-
-        # A download is not flushed, and a note must not outlast what it vouches for.
-        with contextlib.suppress(OSError):
-            for blob in blobs:
-                sync_path(blob.path)
-        self.vouch_for(checked)
-        return checked
-
-    def vouch_for(self, entry: Entry) -> None:
-        """Note that the checked files, which are on the disk, have their digests."""
         # Publishing dates a file back, so a later write shows even within one tick of the clock.
         long_before_ns = entry.record.created * 1e9 - 3e9
-        if all(b.stamp.settled() or b.stamp.mtime_ns < long_before_ns for b in entry.checked):
-            self.notes.put("checked", entry.digest, _seen(entry))
+        if all(blob.stamp.settled() or blob.stamp.mtime_ns < long_before_ns for blob in blobs):
+            _flush(entry)  # a note must not outlast what it vouches for
+            self.notes.put("checked", entry.digest, seen)
+        return checked
+
+    def flush_later(self, entry: Entry) -> None:
+        """Nobody waits for the disk: an entry that a power cut tore fails its first check."""
+        from graphkey._base.threads import started
+
+        def flush() -> None:
+            try:
+                _flush(entry)
+            except StoreError:
+                self.remove(entry.digest, "damaged")
+
+        started(flush, "graphkey-flush")
 
     def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
         """A sound entry, or None. Raises StoreError for a damaged one."""
@@ -159,9 +164,16 @@ class Store:
         return records
 
 
-def _seen(entry: Entry) -> list[list[int | str]]:
-    files = zip(entry.checked, entry.record.files.values(), strict=True)
-    return [[*blob.stamp, described["digest"]] for blob, described in files]
+def _flush(entry: Entry) -> None:
+    from graphkey._base.atomic import sync_path
+
+    for name in entry.record.files:
+        try:
+            sync_path(entry.file(name))
+        except OSError as error:
+            # After these, memory can hold the right bytes while the disk does not.
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                raise StoreError(f"its file {name} did not reach the disk") from error
 
 
 def _subjects(source: dict[str, str]) -> list[str]:

@@ -14,17 +14,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from graphkey._base.atomic import sync_path
-from graphkey._base.blob import FileBlob
+from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests, hex_digest
-from graphkey._base.errors import StoreError
+from graphkey._base.errors import GraphkeyError, StoreError
+from graphkey._base.threads import started
 from graphkey._store.home import Home
 from graphkey._store.local import ARTIFACT, RECORD, SIGNATURE, Entry, Store
 from graphkey._store.record import Record, check_file_name, key_digest
 
 # 2001-01-01. A file's own mtime is of no use, and one far in the past shows any later write.
 _BACKDATED_NS = 978_307_200 * 10**9
-_TICK_NS = 50_000_000
 _ABANDONED_SECONDS = 24 * 3600
 _NAME = re.compile(r"([0-9a-f]{16})-(\d{1,9})-[0-9a-f]{16}")
 
@@ -33,9 +32,8 @@ class Staging:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._folder = _new_path(store.home)
-        self._syncing: threading.Thread | None = None
-        self._sync_errors: list[OSError] = []
-        self._hashed: list[FileBlob] = []
+        self._hashing: threading.Thread | None = None
+        self._digests: dict[tuple[str, Stamp], bytes] = {}
         self.entry = self._folder / "entry"
         self.artifact = self.entry / ARTIFACT
         self.scratch = self._folder / "scratch"
@@ -52,15 +50,14 @@ class Staging:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._syncing:
-            self._syncing.join()
+        if self._hashing:
+            self._hashing.join()
         _delete(self._folder)
 
-    def finish_files(self) -> list[Path]:
+    def finish_files(self) -> None:
         """Give the artifact's files their final modes and times."""
-        paths = [self.artifact, *self.artifact.rglob("*")]
         home = self._store.home
-        for path in (self.entry, *paths):
+        for path in (self.entry, self.artifact, *self.artifact.rglob("*")):
             status = path.lstat()
             if stat.S_ISDIR(status.st_mode):
                 mode = home.folder_mode()
@@ -71,36 +68,38 @@ class Staging:
                 raise StoreError(f"{path.name} is a link, and an artifact must be self-contained")
             with contextlib.suppress(PermissionError):  # FAT and some network disks have no modes
                 os.chmod(path, mode)
-        return paths
 
-    def start_syncing(self) -> None:
-        """Finish the files and begin to flush them, so that the disk works during the checks."""
-        paths = self.finish_files()
+    def start_hashing(self) -> None:
+        """Finish the files, and hash them while the caller loads them."""
+        self.finish_files()
 
-        def sync() -> None:
-            try:
-                for path in paths:
-                    sync_path(path)
-            except OSError as error:
-                self._sync_errors.append(error)
+        def hash_early() -> None:
+            with contextlib.suppress(OSError, GraphkeyError):  # `files` will meet it again
+                self._hash()
 
-        thread = threading.Thread(target=sync, name="graphkey-sync")
-        try:
-            thread.start()
-            self._syncing = thread
-        except RuntimeError:  # at the thread limit, or the interpreter is shutting down
-            sync()
+        self._hashing = started(hash_early, "graphkey-hash")
 
     def files(self) -> dict[str, dict[str, Any]]:
-        paths = sorted(path for path in self.artifact.rglob("*") if path.is_file())
-        names = [path.relative_to(self.artifact).as_posix() for path in paths]
-        for name in names:
-            check_file_name(name)
-        blobs = self._hashed = [FileBlob.at(path) for path in paths]
-        return {
-            name: {"size": blob.size, "digest": digest.hex()}
-            for name, blob, digest in zip(names, blobs, content_digests(blobs), strict=True)
+        if self._hashing:
+            self._hashing.join()
+        described = {
+            Path(blob.path).relative_to(self.artifact).as_posix(): {
+                "size": blob.size,
+                "digest": self._digests[blob.path, blob.stamp].hex(),
+            }
+            for blob in self._hash()  # again, for whatever loading has changed
         }
+        for name in described:
+            check_file_name(name)
+        return described
+
+    def _hash(self) -> list[FileBlob]:
+        paths = sorted(path for path in self.artifact.rglob("*") if path.is_file())
+        blobs = [FileBlob.at(path) for path in paths]
+        new = [blob for blob in blobs if (blob.path, blob.stamp) not in self._digests]
+        for blob, digest in zip(new, content_digests(new), strict=True):
+            self._digests[blob.path, blob.stamp] = digest
+        return blobs
 
     def check_room(self) -> None:
         """Raise the OSError that a compiler may have hidden behind an error of its own."""
@@ -116,10 +115,6 @@ class Staging:
 
         An entry from elsewhere keeps the exact bytes of its record, and their signature.
         """
-        if self._syncing:
-            self._syncing.join()
-        if self._sync_errors:
-            raise self._sync_errors[0]
         store, digest = self._store, key_digest(record.key)
         encoded = encoded or record.encode()
         for name, content in ((RECORD, encoded), (SIGNATURE, signature)):
@@ -127,8 +122,6 @@ class Staging:
                 (self.entry / name).write_bytes(content)
                 with contextlib.suppress(PermissionError):
                     os.chmod(self.entry / name, store.home.file_mode())
-        if self._syncing:
-            sync_path(self.entry / RECORD)
         try:
             self.entry.rename(store.home.folder("entries") / digest)
         except OSError:
@@ -142,9 +135,6 @@ class Staging:
         if entry is None:
             raise StoreError("the entry was removed as soon as it was stored")
         store.mark_used(entry)
-        # A small artifact is done so soon that a change could still fall in its ctime's tick.
-        if self._syncing and all(blob.stamp.age_ns > _TICK_NS for blob in self._hashed):
-            store.vouch_for(entry._replace(record=record, checked=tuple(self._hashed)))
         return entry
 
 
