@@ -32,7 +32,8 @@ def sessions():
         in_child(BY_HAND + "".join(f"save({path!r}, {each!r})\n" for each in artifacts))
         cached = f"kept = graphkey.InferenceSession({path!r})"
         plain = f"kept = onnxruntime.InferenceSession({path!r})"
-        in_child(f"import graphkey; {cached}")  # a process that has compiled allocates faster
+        # Elsewhere, as a process that has compiled allocates faster.
+        stored = Path(in_child(f"import graphkey; {cached}; print(kept.cache_result.path)"))
         us, slow, *by_hand = race(
             ours(cached),
             Call("no cache", BY_HAND, plain),
@@ -53,11 +54,12 @@ def sessions():
         yield Row(f"whole process on a hit, {title}", us, [slow], 1)
         if name != "minilm_quantized":
             empty = "shutil.rmtree('cold', ignore_errors=True); os.sync()"
+            form = next(stored.glob("model.*")).suffix
             saving = Call(
-                "optimize and save",
-                BY_HAND + "import os",
-                f"kept = save({path!r}, 'new.ort')",
-                "os.path.exists('new.ort') and os.remove('new.ort'); os.sync()",
+                f"optimize and save as {form}",
+                BY_HAND + "import glob, os",
+                f"kept = save({path!r}, 'new{form}')",
+                "[os.remove(name) for name in glob.glob('new.*')]; os.sync()",
             )
             us, peer = race(ours(cached, empty, GRAPHKEY_DIR="cold"), saving, rounds=15)
             yield Row(f"a miss, {title}", us, [peer], 1.3)

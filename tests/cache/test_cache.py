@@ -1,3 +1,4 @@
+import os
 import pickle
 import shutil
 
@@ -7,7 +8,7 @@ import pytest
 
 import graphkey
 from graphkey import Cache, GraphkeyError
-from tests.support.models import factor_of, parse, save_scaler, scaler
+from tests.support.models import factor_of, parse, save, save_scaler, scaler
 
 ANY_SHAPE = parse("g (float[?, ?] x) => (int64[2] y) { y = Shape(x) }")
 
@@ -19,6 +20,29 @@ def test_an_artifact_needs_nothing_from_its_source(cache, tmp_path):
     assert (result.outcome, result.tier, factor_of(result)) == ("hit", "local", 2.0)
     assert isinstance(result.load(), onnxruntime.InferenceSession)
     assert any(result.path.glob("model.*"))
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_model_that_is_mostly_weights_is_kept_as_onnx_with_its_own_data(
+    external, cache, cache_dir, tmp_path
+):
+    table = np.arange(9_000_000, dtype="f")
+    model = parse("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }", initializers={"w": table})
+    built = cache.compile(save(model, tmp_path / "first" / "m.onnx", external=external))
+    shutil.rmtree(tmp_path / "first")
+    # Images and package stores share files by hard links, and a home is often behind a link.
+    shutil.copytree(cache_dir, tmp_path / "linked", copy_function=os.link)
+    (tmp_path / "link").symlink_to(tmp_path / "linked")
+    result = Cache(tmp_path / "link").compile(model)
+    assert result.run({"i": np.array([8_999_999])})["y"] == 8_999_999
+    assert (result.outcome, (built.path / "model.onnx").stat().st_size < 1000) == ("hit", True)
+    assert Cache(tmp_path / "link").stats().misses == 1
+
+
+def test_the_form_that_was_asked_for_is_made_even_of_a_random_model(cache):
+    model = parse("g (float[2] x) => (float[2] y) { y = RandomUniformLike(x) }")
+    for options, name in (({}, "model.ort"), ({"artifact_format": "onnx"}, "model.onnx")):
+        assert (cache.compile(model, options=options).path / name).exists()
 
 
 def test_shapes_are_fixed_and_never_share_an_entry(cache):

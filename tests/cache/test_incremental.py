@@ -144,6 +144,7 @@ def test_pieces_that_hit_need_nothing_more_of_their_source(cache, tmp_path, monk
     result = cache.compile(path, incremental=True)
     path.unlink()
     assert (result.outcome, factor_of(result)) == ("hit", 3.0)
+    assert [entry.source for entry in cache.entries()] == ["piece of m.onnx"]
 
 
 def test_a_piece_whose_source_changes_before_its_compile_is_not_stored(

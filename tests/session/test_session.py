@@ -340,6 +340,26 @@ def test_a_bug_in_the_cache_still_gives_a_session(tmp_path, monkeypatch, warning
     assert len(warnings_logged()) == 1
 
 
+def test_a_library_of_custom_operators_counts_by_its_content(tmp_path):
+    library = pytest.importorskip("onnxruntime_extensions").get_library_path()
+    rebuilt = shutil.copy(library, tmp_path / "rebuilt.so")
+    with open(rebuilt, "ab") as file:
+        file.write(b"another build")
+    model = parse(
+        "g (string[1] x) => (string[1] y) { y = ai.onnx.contrib.StringUpper(x) }",
+        imports=', "ai.onnx.contrib" : 1',
+    )
+    code = """
+        import sys, graphkey
+        options = graphkey.SessionOptions()
+        options.register_custom_ops_library(sys.argv[2])
+        session = graphkey.InferenceSession(sys.argv[1], options)
+        print(session.cache_result.outcome, *session.run(None, {"x": ["ab"]})[0])"""
+    path, libraries = save(model, tmp_path / "m.onnx"), (library, library, rebuilt)
+    printed = [python(code, path, each).stdout.strip() for each in libraries]
+    assert printed == ["miss AB", "hit AB", "miss AB"]
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_a_hit_is_silent_and_imports_nothing_heavy(external, tmp_path, quick_settling):
     path = save_scaler(tmp_path, external=external)

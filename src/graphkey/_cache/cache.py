@@ -66,13 +66,14 @@ class Cache:
         `incremental` caches it in pieces. With `weights="separate"` the code takes its weights as
         parameters, and so serves every model of that architecture.
         """
-        in_pieces = _in_pieces(incremental, weights)
+        opened, in_pieces = Source(source), _in_pieces(incremental, weights)
         try:
-            compilation = self._compilation(source, backend, shapes, options)
+            compilation = self._compilation(opened, backend, shapes, options)
         except ModelError as error:
-            if shapes or in_pieces:
-                raise
-            return self._unreadable(source, backend, options, error)
+            as_it_is = not (shapes or in_pieces)
+            if as_it_is and (result := self._unreadable(opened, backend, options, error)):
+                return result
+            raise
         if not in_pieces:
             return compilation.result()
         from graphkey._cache.incremental import compile_in_pieces
@@ -90,7 +91,7 @@ class Cache:
         weights: str = "embedded",
     ) -> Explanation:
         """Say whether `compile` would hit and, if not, why. Nothing is compiled or counted."""
-        compilation = self._compilation(source, backend, shapes, options)
+        compilation = self._compilation(Source(source), backend, shapes, options)
         if not _in_pieces(incremental, weights):
             return Explanation(*compilation.foresee(), compilation.call.key)
         from graphkey._cache.incremental import foresee_pieces
@@ -116,7 +117,9 @@ class Cache:
         from graphkey._cache.foreign import ForeignCompiler
 
         compiler = find_backend(backend) if is_backend(backend) else ForeignCompiler()
-        return self._compilation(source, backend, shapes, options, compiler).key(architecture)
+        return self._compilation(Source(source), backend, shapes, options, compiler).key(
+            architecture
+        )
 
     def get_or_build(self, key: Key, build: Callable[[Path], object]) -> Result:
         """The result's `path` is the folder kept under `key`. A miss calls `build(folder)`."""
@@ -216,26 +219,23 @@ class Cache:
 
     def _compilation(
         self,
-        model: ModelLike,
+        source: Source,
         backend_name: str,
         shapes: ShapesLike | None,
         options: Options,
         backend: Backend | None = None,
     ) -> Compilation:
         backend = backend or find_backend(backend_name)
-        source, parsed = Source(model), _parsed(backend, options)
-        call = Call(self._settings, source.name)
+        call, parsed = Call(self._settings, source.name), _parsed(backend, options)
         return Compilation(call, call.sight(source), backend_name, backend, shapes, parsed)
 
     def _unreadable(
-        self, model: ModelLike, backend_name: str, options: Options, error: ModelError
-    ) -> Result:
+        self, source: Source, backend_name: str, options: Options, error: ModelError
+    ) -> Result | None:
         """A runtime can overlook a flaw, such as one in a tensor that nothing reads."""
-        backend, source = find_backend(backend_name), Source(model)
-        call = Call(self._settings, source.name)
-        if (plain := backend._load_unreadable(source, _parsed(backend, options))) is None:
-            raise error
-        return call.bypassed(Bypass("unreadable", str(error)), *plain)
+        backend, call = find_backend(backend_name), Call(self._settings, source.name)
+        plain = backend._load_unreadable(source, _parsed(backend, options))
+        return call.bypassed(Bypass("unreadable", str(error)), *plain) if plain else None
 
     @contextlib.contextmanager
     def _store(self, *, writing: bool = False) -> Iterator[Store]:

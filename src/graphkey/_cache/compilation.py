@@ -46,7 +46,6 @@ class Compilation:
 
     def key(self, architecture: str | None = None) -> Key:
         request, backend, summary = self.request, self.backend, self.sighting.summary
-        path = self.sighting.source.path
         exact = backend.needs_names(request) or summary.irregular
         return make_key(
             model=summary.model,
@@ -61,7 +60,7 @@ class Compilation:
             },
             namespace=self.call.settings.namespace,
             source={
-                "name": os.path.basename(path) if path else "",
+                "name": self.sighting.label,
                 "structure": summary.structure,
                 "computation": summary.computation,
                 "metadata": hex_digest(json.dumps(summary.metadata, sort_keys=True).encode()),

@@ -56,7 +56,7 @@ def _operator_names(text: str) -> set[str]:
 @click.option("-o", "--output", metavar="DIR", type=model_path, help="Write each piece as a model.")
 @json_flag
 def partition(file: str, output: str | None, as_json: bool, **support: Any) -> None:
-    """Split a model into pieces that a compiler supports, and the rest."""
+    """Split a model into what a compiler supports, and the rest."""
     import graphkey
     from graphkey._graph.model import collector_paused
 

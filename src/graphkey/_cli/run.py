@@ -25,7 +25,10 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "S
 @click.option("--summary", is_flag=True, help="Print hits, misses and time saved at the end.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], summary: bool) -> int:
-    """Cache the onnxruntime sessions of an unchanged program: graphkey run -- python app.py"""
+    """Cache the sessions of an unchanged program.
+
+    For example: graphkey run -- python app.py
+    """
     program = shutil.which(command[0])
     if program is None:
         raise UsageError(f"{command[0]} is not a program that can be run.")

@@ -18,12 +18,15 @@ class Summary(NamedTuple):
     output_dtypes: list[str]
     metadata: dict[str, Any]
     operators: list[str]
+    node_count: int
+    weight_bytes: int
     draws: bool
     irregular: bool
 
     @classmethod
     def of(cls, identity: "Identity") -> Self:
         model, digests = identity.model, identity.fingerprint
+        graphs = list(model.graphs())
         return cls(
             structure=digests.structure,
             computation=digests.computation,
@@ -39,6 +42,8 @@ class Summary(NamedTuple):
             output_dtypes=[port.type.dtype for port in model.graph.outputs],
             metadata=dict(model.metadata),
             operators=sorted(set(map(str, identity.operators))),
+            node_count=sum(len(graph.nodes) for graph in graphs),
+            weight_bytes=sum(tensor.data.size for graph in graphs for tensor in graph.tensors()),
             draws=identity.draws,
             irregular=model.irregular,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from graphkey._base.digest import content_digests, record
@@ -25,6 +26,11 @@ class Sighting:
             summary = self._from_alias() or self._from_walk()
             self._write_memo(summary)
         self.summary: Summary = summary
+
+    @property
+    def label(self) -> str:
+        """What people call the model, or nothing if it is in memory."""
+        return os.path.basename(self.source.path or "")
 
     def content(self) -> str:
         """The digest of the raw bytes of the model and its companions."""
@@ -141,6 +147,10 @@ class Derived(Sighting):
         self.summary = summary
         self._whole = whole
         self._main_digest = self._content = None
+
+    @property
+    def label(self) -> str:
+        return f"piece of {self._whole.label}" if self._whole.label else ""
 
     def unchanged(self) -> bool:
         return self._whole.unchanged()

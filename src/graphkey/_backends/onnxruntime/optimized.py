@@ -24,6 +24,9 @@ _ORT_MAX_BYTES = 1_800_000_000
 # No source is likely to have a data file of this name, so a leftover reference fails to load.
 _DATA_NAME = "graphkey-weights.bin"
 _FIRST_VERSION_THAT_MAPS = (1, 26)
+# An `.ort` loads its nodes sooner. Where weights outweigh those, ONNX loads as soon, in less
+# memory, and is written in two thirds of the time.
+_HEAVY_BYTES, _HEAVY_BYTES_A_NODE = 32_000_000, 100_000
 
 
 def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
@@ -31,19 +34,29 @@ def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
     # Fixing its shapes, or asking for ONNX, makes an `.ort` file ONNX again.
     if summary.format == "ort" and not request.shapes and request.options.form != "onnx":
         return [_copy]
-    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
-    forms = ["ort"] if on_cpu and request._source.size < _ORT_MAX_BYTES else []
-    # Unseeded random operators take their seed from their node's index, which only `.ort` keeps.
-    if not summary.draws:
-        # An `.ort` that is not mapped loads more slowly than no artifact at all.
-        forms.insert(len(forms) if version >= _FIRST_VERSION_THAT_MAPS else 0, "onnx")
-    forms = [form for form in forms if request.options.form in ("", form)]
     # Saving an IR 3 model can turn the initializers that were folded away into required inputs.
     upgrades = (False, True) if summary.ir_version < 4 else (False,)
     plain: Details = {}
     return [
-        functools.partial(_save, form, upgrade, plain) for form in forms for upgrade in upgrades
+        functools.partial(_save, form, upgrade, plain)
+        for form in _forms(request, on_cpu=on_cpu)
+        for upgrade in upgrades
     ]
+
+
+def _forms(request: Request, *, on_cpu: bool) -> list[str]:
+    """The forms that would behave as the model does, best first."""
+    summary, asked = request._summary, request.options.form
+    possible = ["ort", "onnx"] if on_cpu and request._source.size < _ORT_MAX_BYTES else ["onnx"]
+    if asked:
+        return [form for form in possible if form == asked]
+    # Unseeded random operators take their seed from their node's index, which only `.ort` keeps.
+    if summary.draws:
+        return [form for form in possible if form == "ort"]
+    # An `.ort` that is not mapped loads more slowly than no artifact at all.
+    maps = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= _FIRST_VERSION_THAT_MAPS
+    heavy = summary.weight_bytes > max(_HEAVY_BYTES, _HEAVY_BYTES_A_NODE * summary.node_count)
+    return possible if maps and not heavy else possible[::-1]
 
 
 @contextlib.contextmanager
