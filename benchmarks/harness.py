@@ -75,6 +75,20 @@ class Call(Contender):
 
 
 @dataclass
+class FirstCall(Call):
+    """As `Call`, in a new process each round, whose allocator has no memory to hand out again."""
+
+    def once(self):
+        seconds = super().once()
+        super().finish()
+        self.process = None
+        return seconds
+
+    def finish(self):
+        pass
+
+
+@dataclass
 class Program(Contender):
     """A whole Python process, from its start to its exit."""
 

@@ -1,11 +1,12 @@
 """Sessions: hits and misses, in a running process and in a new one."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Call, Program, Row, in_child, race
+from benchmarks.harness import Call, FirstCall, Program, Row, in_child, race
 from benchmarks.setting import FEEDS, TITLES, fixture, ours, real, settled
 
 BY_HAND = """
@@ -32,21 +33,23 @@ def sessions():
         in_child(BY_HAND + "".join(f"save({path!r}, {each!r})\n" for each in artifacts))
         cached = f"kept = graphkey.InferenceSession({path!r})"
         plain = f"kept = onnxruntime.InferenceSession({path!r})"
-        # Elsewhere, as a process that has compiled allocates faster.
         stored = Path(in_child(f"import graphkey; {cached}; print(kept.cache_result.path)"))
         us, slow, *by_hand = race(
-            ours(cached),
-            Call("no cache", BY_HAND, plain),
-            *(Call(f"{Path(a).suffix} by hand", BY_HAND, f"kept = load({a!r})") for a in artifacts),
-            rounds=31,
-            warm_up=2,
+            FirstCall("graphkey", "import graphkey; graphkey.InferenceSession", cached),
+            FirstCall("no cache", BY_HAND, plain),
+            *(
+                FirstCall(f"{Path(a).suffix} by hand", BY_HAND, f"kept = load({a!r})")
+                for a in artifacts
+            ),
+            rounds=25,
         )
         yield Row(f"session from a hit, {title}", us, by_hand, 1.1)
         yield Row(f"session from a hit, {title}", us, [slow], 1)
         best = min(zip(by_hand, artifacts, strict=True), key=lambda pair: pair[0].median)[1]
+        starts = ["-c", f"import graphkey; {cached}"], ["-c", f"import onnxruntime; {plain}"]
         us, slow, script = race(
-            Program("graphkey", ["-c", f"import graphkey; {cached}"]),
-            Program("no cache", ["-c", f"import onnxruntime; {plain}"]),
+            Program("graphkey", starts[0]),
+            Program("no cache", starts[1]),
             Program("by hand", ["-c", f"{BY_HAND}kept = load({best!r})"]),
             rounds=41,
         )
@@ -63,6 +66,12 @@ def sessions():
             )
             us, peer = race(ours(cached, empty, GRAPHKEY_DIR="cold"), saving, rounds=15)
             yield Row(f"a miss, {title}", us, [peer], 1.3)
+            us, slow = race(
+                Program("graphkey", starts[0], _empty_cache, env={"GRAPHKEY_DIR": "cold"}),
+                Program("no cache", starts[1]),
+                rounds=7,
+            )
+            yield Row(f"whole process on a miss, {title}", us, [slow])
 
     path, running = real("minilm"), "for _ in range(5): session.run(None, feeds)"
     start = FEEDS + f"import graphkey, onnxruntime, time; session = {{}}.InferenceSession({path!r})"
@@ -76,6 +85,11 @@ def sessions():
         f"Four processes with a MiniLM session each take {_memory_of_four('graphkey', path)} MB in "
         f"all from the cache, and {_memory_of_four('onnxruntime', path)} MB without it (PSS)."
     )
+
+
+def _empty_cache():
+    shutil.rmtree("cold", ignore_errors=True)
+    os.sync()
 
 
 def _memory_of_four(module, path):
