@@ -1,11 +1,14 @@
 """What a release promises to every later one. Add to these lists and fixtures; never edit them."""
 
+import json
 import shutil
 
 import pytest
+from click.testing import CliRunner
 
 import graphkey
-from tests.support.models import scaler
+from graphkey._cli import main
+from tests.support.models import save_scaler, scaler
 from tests.support.processes import ROOT
 
 DATA = ROOT / "tests" / "data"
@@ -18,6 +21,38 @@ def test_the_public_names():
         "convert", "dedup", "diff", "dot", "fingerprint", "install", "partition",
     }  # fmt: skip
     assert all(getattr(graphkey, name) for name in graphkey.__all__)
+
+
+ENTRY = "key source backend size created last_used compile_seconds problem"
+# Each command's fields, with those of the items that it lists.
+JSON = [
+    ("hash a.onnx", "file structure computation model"),
+    ("compile a.onnx", "outcome reason key path tier seconds seconds_saved pieces_reused pieces_built"),
+    ("explain a.onnx", "outcome reason key components"),
+    ("backends", "backends name version target problem"),
+    ("diff a.onnx b.onnx", "same level agreement findings kind where message change"),
+    ("dedup a.onnx --dry-run", "nodes_before nodes_after nodes_saved bytes_before bytes_after bytes_saved changed"),
+    ("convert a.onnx -o a.ort", "format size verified agreement max_difference"),
+    ("partition a.onnx", "partitions index digest supported inputs outputs types nodes operators"),
+    ("warm warm.toml", "results model backend shapes hardware status detail seconds"),
+    ("keygen", "private_file public_file public_key"),
+    ("cache ls", f"entries {ENTRY}"),
+    ("cache export -o a.tar", f"entries {ENTRY}"),
+    ("cache stats", "directory entries size max_size hits misses bypasses miss_reasons bypass_reasons seconds_saved"),
+    ("cache verify", "checked damaged"),
+    ("cache prune --max-size 0", f"entries freed_bytes dry_run {ENTRY}"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("command", "fields"), JSON, ids=[command for command, _ in JSON])
+def test_the_fields_of_the_json(command, fields, cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cache.compile(save_scaler(tmp_path, 2.0, name="a.onnx"))
+    save_scaler(tmp_path, 3.0, name="b.onnx")
+    (tmp_path / "warm.toml").write_text('models = ["a.onnx"]')
+    printed = json.loads(CliRunner().invoke(main.graphkey, [*command.split(), "--json"]).stdout)
+    items = [item for value in printed.values() if isinstance(value, list) for item in value]
+    assert set(printed).union(*items) == set(fields.split())
 
 
 def stored_artifact(cache):
