@@ -226,11 +226,12 @@ BAD_FILES = {
 
 
 @pytest.mark.parametrize("cause", BAD_FILES)
-def test_a_bad_file_gets_one_line_that_names_the_cause(cause, tmp_path):
+def test_a_bad_file_gets_one_line_that_names_the_cause(cause, cache, tmp_path):
     (tmp_path / "bad.onnx").write_bytes(BAD_FILES[cause])
-    with pytest.raises(GraphkeyError, match=f"bad.onnx.*{cause}") as raised:
-        fingerprint(tmp_path / "bad.onnx")
-    assert "\n" not in str(raised.value)
+    for read in (fingerprint, cache.compile):
+        with pytest.raises(GraphkeyError, match=f"bad.onnx.*{cause}") as raised:
+            read(tmp_path / "bad.onnx")
+        assert "\n" not in str(raised.value)
 
 
 def test_nesting_up_to_the_limit_is_fine():

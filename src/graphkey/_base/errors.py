@@ -11,6 +11,10 @@ class ModelError(GraphkeyError):
     """A model cannot be read."""
 
 
+class TensorError(ModelError):
+    """A tensor cannot be read. A runtime may overlook that, if nothing uses the tensor."""
+
+
 class UsageError(GraphkeyError, ValueError):
     """An argument or a setting is wrong."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphkey._backends.protocol import Backend
 from graphkey._backends.registry import find_backend, is_backend
 from graphkey._backends.request import ShapesLike
-from graphkey._base.errors import ModelError, StoreError, UsageError, unknown_name
+from graphkey._base.errors import StoreError, TensorError, UsageError, unknown_name
 from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
@@ -69,7 +69,7 @@ class Cache:
         opened, in_pieces = Source(source), _in_pieces(incremental, weights)
         try:
             compilation = self._compilation(opened, backend, shapes, options)
-        except ModelError as error:
+        except TensorError as error:  # no other flaw: a recursive function can crash a runtime
             as_it_is = not (shapes or in_pieces)
             if as_it_is and (result := self._unreadable(opened, backend, options, error)):
                 return result
@@ -230,9 +230,8 @@ class Cache:
         return Compilation(call, call.sight(source), backend_name, backend, shapes, parsed)
 
     def _unreadable(
-        self, source: Source, backend_name: str, options: Options, error: ModelError
+        self, source: Source, backend_name: str, options: Options, error: TensorError
     ) -> Result | None:
-        """A runtime can overlook a flaw, such as one in a tensor that nothing reads."""
         backend, call = find_backend(backend_name), Call(self._settings, source.name)
         plain = backend._load_unreadable(source, _parsed(backend, options))
         return call.bypassed(Bypass("unreadable", str(error)), *plain) if plain else None

@@ -67,7 +67,7 @@ def _explained(source: Source, head: bytes, error: ModelError) -> ModelError:
             return ModelError(f"{source.name} is {description}.")
     if head[8:10] == b'{"':
         return ModelError(f"{source.name} is a safetensors file: it has weights but no graph.")
-    return ModelError(f"{source.name}: {str(error).rstrip('.')}.")
+    return type(error)(f"{source.name}: {str(error).rstrip('.')}.")
 
 
 def value_types(identity: Identity) -> dict[Value, ValueType]:

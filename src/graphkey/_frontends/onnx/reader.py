@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from graphkey._base import log
 from graphkey._base.digest import ESCAPED, content_digests, decode
-from graphkey._base.errors import ModelError
+from graphkey._base.errors import ModelError, TensorError
 from graphkey._frontends.onnx.attributes import constant_tensor, graph_messages, read_attribute
 from graphkey._frontends.onnx.nodes import Row, node_rows
 from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_train, make_operator
@@ -229,7 +229,7 @@ class _Reader:
             for name, tensor, node in stored
         }
         if b"" in constants:
-            raise ModelError("an initializer has no name")
+            raise TensorError("an initializer has no name")
         if len(constants) == len(stored):
             return constants
         self._irregular = True

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphkey._base.blob import MemoryBlob, Stored
 from graphkey._base.digest import decode
-from graphkey._base.errors import ModelError
+from graphkey._base.errors import ModelError, TensorError
 from graphkey._frontends.onnx.schema import dtype_name
 from graphkey._frontends.onnx.wire import TOKEN_BYTES, Skeleton
 from graphkey._frontends.source import LFS_POINTER, Source
@@ -44,7 +44,7 @@ class TensorReader:
         try:
             tensor = self._dense(message)
         except ModelError as error:
-            raise ModelError(f"tensor {decode(message.name)!r}: {error}") from error
+            raise TensorError(f"tensor {decode(message.name)!r}: {error}") from error
         tensor.origin = message
         return tensor
 
