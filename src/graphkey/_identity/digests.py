@@ -19,10 +19,11 @@ class Identity:
         self.layout = Layout(model.graph)
         self.function_layouts = {key: Layout(f.body) for key, f in sorted(model.functions.items())}
         callees_first(model)  # which refuses recursion
-        self.operators = {node.operator for graph in model.graphs() for node in graph.nodes}
+        self.graphs = list(model.graphs())
+        self.operators = {node.operator for graph in self.graphs for node in graph.nodes}
         self.draws = any(operator.draws for operator in self.operators)
         self.leaves = leaves or Leaves()
-        self.leaves.hash_weights(model)
+        self.leaves.hash_weights(self.graphs)
         self.numbering = Numbering(self.leaves, order_matters=self.draws)
         self.functions = {
             key: self._function(model.functions[key]) for key in self.function_layouts

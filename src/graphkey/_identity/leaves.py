@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from graphkey._base.digest import content_digests, encode, framed, integers, record, texts
-from graphkey._graph.model import Attribute, Model, Operator
+from graphkey._graph.model import Attribute, Graph, Operator
 from graphkey._graph.tensor import Tensor
 from graphkey._graph.types import Dimension, ValueType
 
@@ -20,9 +20,9 @@ class Leaves:
         self._types: dict[ValueType, bytes] = {}
         self._operators: dict[Operator, bytes] = {}
 
-    def hash_weights(self, model: Model) -> None:
+    def hash_weights(self, graphs: Iterable[Graph]) -> None:
         """Hash a model's tensors in one batch, which is what lets all cores take part."""
-        tensors = dict.fromkeys(tensor for graph in model.graphs() for tensor in graph.tensors())
+        tensors = dict.fromkeys(tensor for graph in graphs for tensor in graph.tensors())
         self._hash([tensor for tensor in tensors if tensor not in self._tensors])
 
     def tensor(self, tensor: Tensor) -> bytes:

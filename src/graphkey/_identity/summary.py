@@ -25,8 +25,7 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, identity: "Identity") -> Self:
-        model, digests = identity.model, identity.fingerprint
-        graphs = list(model.graphs())
+        model, graphs, digests = identity.model, identity.graphs, identity.fingerprint
         return cls(
             structure=digests.structure,
             computation=digests.computation,

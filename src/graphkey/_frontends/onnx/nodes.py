@@ -6,7 +6,6 @@ whose repeated fields list the values of them all. A mark between the nodes part
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -40,7 +39,7 @@ def node_rows(encoded: Sequence[bytes], parse: Callable[[str, bytes], Any]) -> I
     except DecodeError as error:
         raise _damaged() from error
     inputs, outputs = _grouped(columns.input[:]), _grouped(columns.output[:])
-    names = [b"" if a == _MARK else a for a, b in pairwise([_MARK, *columns.name[:]]) if b == _MARK]
+    names = _last_of_each(columns.name[:])
     for field in ("input", "output", "name", "doc_string"):
         columns.ClearField(field)
     metadata, *operators = columns.SerializeToString().split(_END_OF_OPERATOR)
@@ -62,6 +61,13 @@ def _grouped(column: list[bytes]) -> list[list[bytes]]:
         else:
             group.append(item)
     return groups
+
+
+def _last_of_each(column: list[bytes]) -> list[bytes]:
+    values = column[::2]
+    if column[1::2].count(_MARK) == len(values) and _MARK not in values:  # one each, as is usual
+        return values
+    return [group[-1] if group else b"" for group in _grouped(column)]
 
 
 def _damaged() -> ModelError:

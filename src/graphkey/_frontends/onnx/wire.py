@@ -11,7 +11,7 @@ from graphkey._base.errors import ModelError
 from graphkey._graph.model import MAX_NESTING
 
 LARGE_BYTES = 1024
-_WINDOW_BYTES = 16 * 1024
+_WINDOW_BYTES = 8 * 1024
 _HEADER_BYTES = 20  # a tag and a length, of ten bytes at most each
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
