@@ -69,10 +69,8 @@ def output_folder(target: str | os.PathLike[str]) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def sync_path(path: str | Path) -> None:
-    # Windows flushes only through a writable handle, and has none for a folder.
-    if os.name == "nt" and os.path.isdir(path):
-        return
+def sync_file(path: str) -> None:
+    # Windows flushes only through a writable handle.
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)

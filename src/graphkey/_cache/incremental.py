@@ -51,7 +51,8 @@ def foresee_pieces(whole: Compilation, *, cut: bool, separate: bool) -> tuple[Ou
         return verdict
 
     plan = _plan(whole, cut=cut, separate=separate)
-    verdicts = [foresee(*plan.models[digest]) for _, digest in plan.pieces]
+    by_digest = {digest: foresee(*model) for digest, model in plan.models.items()}
+    verdicts = [by_digest[digest] for _, digest in plan.pieces]
     missing = [verdict for verdict in verdicts if verdict[0] != "hit"]
     reason = f"{len(verdicts) - len(missing)} of {len(verdicts)} pieces are cached"
     return (missing[0][0], f"{reason}; {missing[0][1]}") if missing else ("hit", reason)

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from graphkey._base.errors import GraphkeyError, one_line, printable
+from graphkey._base.errors import GraphkeyError, one_line, printable, unknown_name
 from graphkey._version import __version__
 
 # A command's module is imported only when it is asked for.
@@ -36,8 +36,6 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             if ctx.resilient_parsing:
                 return None
-            from graphkey._base.errors import unknown_name
-
             raise unknown_name("command", cmd_name, _COMMANDS)
         module, _, name = _COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(importlib.import_module(f"graphkey._cli.{module}"), name)

@@ -165,11 +165,11 @@ class Store:
 
 
 def _flush(entry: Entry) -> None:
-    from graphkey._base.atomic import sync_path
+    from graphkey._base.atomic import sync_file
 
     for name in entry.record.files:
         try:
-            sync_path(entry.file(name))
+            sync_file(entry.file(name))
         except OSError as error:
             # After these, memory can hold the right bytes while the disk does not.
             if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):

@@ -91,9 +91,8 @@ class Iree(Backend):
         # Copies, so that no array is left pointing into a device that is gone.
         arrays = {name: np.array(output.to_host()) for name, output in outputs.items()}
         for name, dtype in zip(request.outputs, request._summary.output_dtypes, strict=True):
-            if (
-                dtype == f"u{arrays[name].dtype}"
-            ):  # IREE's integers have no sign, and come as signed
+            # IREE's integers have no sign, and come as signed.
+            if dtype == f"u{arrays[name].dtype}":
                 arrays[name] = arrays[name].view(dtype)
         return arrays
 

@@ -107,7 +107,7 @@ class OnnxRuntime(Backend):
     def load_plain(self, request: Request) -> Any:
         setup: Setup = request.options
         with optimized.model_input(request) as model:
-            session = open_session(model, setup, setup.opaque or setup.session_options())
+            session = open_session(model, setup, setup.callers_options())
         return _as_the_callers(session, request)
 
     def _load_unreadable(self, source: Source, options: Setup) -> tuple[Any, Runner] | None:
@@ -116,8 +116,7 @@ class OnnxRuntime(Backend):
             open_session(model, options, quiet_options(options))  # a refusal would be logged
         except Exception:
             return None
-        given = options.opaque or options.session_options()
-        return open_session(model, options, given), run_session
+        return open_session(model, options, options.callers_options()), run_session
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return run_session(loaded, inputs)
@@ -140,7 +139,7 @@ def _as_the_callers(session: Any, request: Request) -> Any:
         setattr(metadata, name, encode(value) if isinstance(value, str) else value)
     session._model_path = source.name if source.path else None
     session._model_bytes = source.held
-    session._sess_options = session._sess_options_initial = setup.opaque or setup.session_options()
+    session._sess_options = session._sess_options_initial = setup.callers_options()
     if source.path or source.held:  # falling back starts again from the model
         session.enable_fallback()
     return session

@@ -136,6 +136,10 @@ class Setup(NamedTuple):
             )
         )
 
+    def callers_options(self) -> Any:
+        """The caller's own SessionOptions if its history is unknown, and else a copy."""
+        return self.opaque or self.session_options()
+
     def session_options(self, config: Mapping[str, str | None] = {}, **properties: Any) -> Any:
         """A new SessionOptions like the caller's, with overrides. None drops a config entry."""
         options = SessionOptions()
