@@ -89,15 +89,15 @@ def edited_minilm(edit, path):
 def many_entries(count, directory, path):
     """One real entry among many small ones, which are put straight into the store."""
     import graphkey
-    from graphkey._store.home import Home
-    from graphkey._store.local import Store
-    from graphkey._store.record import Record
+    from graphkey._store.directory import CacheDirectory
+    from graphkey._store.entries import Store
+    from graphkey._store.manifest import Manifest
     from graphkey._store.staging import Staging
 
     cache = graphkey.Cache(directory)
     cache.compile(path)
-    store = Store(Home.open(cache._settings))
+    store = Store(CacheDirectory.open(cache._settings))
     for number in range(int(count) - 1):
         with Staging(store) as staging:
             (staging.artifact / "code").write_bytes(b"code")
-            staging.publish(Record({"number": str(number)}, staging.files(), {}, {}, 0, 0))
+            staging.publish(Manifest({"number": str(number)}, staging.files(), {}, {}, 0, 0))

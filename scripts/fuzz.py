@@ -27,8 +27,8 @@ from google.protobuf.message import DecodeError
 
 import graphkey
 from graphkey._frontends.onnx import wire
-from graphkey._store.record import Record
-from graphkey._store.sealed import seal, unseal
+from graphkey._store.checksums import checksummed, read_checksummed
+from graphkey._store.manifest import Manifest
 from tests.support import disguises
 from tests.support.models import scaler
 
@@ -110,8 +110,8 @@ def paddle_case(chance):
 
 def record_case(record, chance):
     if chance.random() < 0.2:
-        return Record.decode(mutated_bytes(record, chance))
-    decoded = Record.decode(seal(mutated_json(unseal(record), chance)))
+        return Manifest.decode(mutated_bytes(record, chance))
+    decoded = Manifest.decode(checksummed(mutated_json(read_checksummed(record), chance)))
     return decoded.size, decoded.encode()
 
 

@@ -19,15 +19,16 @@ def test_the_public_names():
         "Backend", "Cache", "DedupPass", "Fingerprint", "GraphkeyError", "IdGenerator", "InferenceSession",
         "Request", "Result", "SessionOptions", "UncacheableError", "__version__",
         "convert", "dedup", "diff", "dot", "fingerprint", "install", "partition",
+        "Frontend", "ModelError",
     }  # fmt: skip
     assert all(getattr(graphkey, name) for name in graphkey.__all__)
 
 
-ENTRY = "key source backend size created last_used compile_seconds problem"
+ENTRY = "key source backend size created last_used compile_seconds problem proof"
 # Each command's fields, with those of the items that it lists.
 JSON = [
     ("hash a.onnx", "file structure computation model"),
-    ("compile a.onnx", "outcome reason key path tier seconds seconds_saved pieces_reused pieces_built"),
+    ("compile a.onnx", "outcome reason key path tier seconds seconds_saved pieces_reused pieces_built verified"),
     ("explain a.onnx", "outcome reason key components"),
     ("backends", "backends name version target problem"),
     ("diff a.onnx b.onnx", "same level agreement findings kind where message change"),

@@ -7,17 +7,18 @@ from graphkey._version import __version__
 TYPE_CHECKING = False  # as in `typing`, which every child of `graphkey run` would have to import
 
 if TYPE_CHECKING:
+    from graphkey._api import Cache
     from graphkey._backends.protocol import Backend
     from graphkey._backends.request import Request
-    from graphkey._base.errors import GraphkeyError, UncacheableError
-    from graphkey._cache.cache import Cache
+    from graphkey._base.errors import GraphkeyError, ModelError, UncacheableError
+    from graphkey._cache.fingerprint import fingerprint
     from graphkey._cache.result import Result
+    from graphkey._frontends.protocol import Frontend
+    from graphkey._hooks.finder import install
+    from graphkey._hooks.onnxruntime.session import InferenceSession, SessionOptions
     from graphkey._identity.fingerprint import Fingerprint
-    from graphkey._keys.fingerprinting import fingerprint
-    from graphkey._keys.ids import IdGenerator
-    from graphkey._partition.partitions import partition
-    from graphkey._session.finder import install
-    from graphkey._session.session import InferenceSession, SessionOptions
+    from graphkey._pieces.ids import IdGenerator
+    from graphkey._pieces.partitions import partition
     from graphkey._tools.convert import convert
     from graphkey._tools.dedup.dedup import dedup
     from graphkey._tools.dedup.ir_pass import DedupPass
@@ -29,9 +30,11 @@ __all__ = [
     "Cache",
     "DedupPass",
     "Fingerprint",
+    "Frontend",
     "GraphkeyError",
     "IdGenerator",
     "InferenceSession",
+    "ModelError",
     "Request",
     "Result",
     "SessionOptions",
@@ -47,33 +50,35 @@ __all__ = [
 ]
 
 # Each name is imported on first use, so that a hit pays only for what it needs.
-_HOMES = {
+_MODULES = {
     "Backend": "_backends.protocol",
-    "Cache": "_cache.cache",
+    "Cache": "_api",
     "DedupPass": "_tools.dedup.ir_pass",
     "Fingerprint": "_identity.fingerprint",
+    "Frontend": "_frontends.protocol",
     "GraphkeyError": "_base.errors",
-    "IdGenerator": "_keys.ids",
-    "InferenceSession": "_session.session",
+    "IdGenerator": "_pieces.ids",
+    "InferenceSession": "_hooks.onnxruntime.session",
+    "ModelError": "_base.errors",
     "Request": "_backends.request",
     "Result": "_cache.result",
-    "SessionOptions": "_session.session",
+    "SessionOptions": "_hooks.onnxruntime.session",
     "UncacheableError": "_base.errors",
     "convert": "_tools.convert",
     "dedup": "_tools.dedup.dedup",
     "diff": "_tools.diff.compare",
     "dot": "_tools.dot",
-    "fingerprint": "_keys.fingerprinting",
-    "install": "_session.finder",
-    "partition": "_partition.partitions",
+    "fingerprint": "_cache.fingerprint",
+    "install": "_hooks.finder",
+    "partition": "_pieces.partitions",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'graphkey' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"graphkey.{_HOMES[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"graphkey.{_MODULES[name]}"), name)
         return globals()[name]
 
 

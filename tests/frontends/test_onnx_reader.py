@@ -14,8 +14,8 @@ from graphkey import GraphkeyError, fingerprint
 from graphkey._frontends.onnx import proto
 from graphkey._frontends.onnx.wire import field_header
 from graphkey._frontends.onnx.writer import to_bytes
-from graphkey._frontends.read import read_model
-from graphkey._frontends.source import Source
+from graphkey._frontends.reading import read_model
+from graphkey._frontends.registry import open_source
 from tests.support.models import parse, save, save_scaler, scaler, shared_models, sparse
 from tests.support.processes import python
 
@@ -108,7 +108,7 @@ def test_a_nodes_fields_come_in_any_order_and_the_last_of_two_counts():
     )
     data = with_nodes(FIRST, shuffled + field(3, b"new"))
     assert fingerprint(data) == fingerprint(with_nodes(FIRST, SECOND))
-    assert [node.name for node in read_model(Source(data)).graph.nodes] == ["first", "new"]
+    assert [node.name for node in read_model(open_source(data)).graph.nodes] == ["first", "new"]
 
 
 @pytest.mark.parametrize("unknown", [field(15, b"?"), field(99, b"?"), field(9, field(7, b"?"))])
@@ -181,7 +181,7 @@ def test_a_shared_model_has_a_fingerprint_that_survives_rewriting(path):
         with pytest.raises(GraphkeyError, match=r"Pads_not_on_disk\.bin' is missing"):
             fingerprint(path)
     else:
-        assert fingerprint(to_bytes(read_model(Source(path)))) == fingerprint(path)
+        assert fingerprint(to_bytes(read_model(open_source(path)))) == fingerprint(path)
 
 
 def nested(depth):

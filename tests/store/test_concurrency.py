@@ -61,12 +61,12 @@ def test_results_are_right_with_locks_that_do_nothing_or_fail(flock, tmp_path, c
 @pytest.mark.parametrize(
     "step",
     [
-        "graphkey._store.notes:os.replace",
+        "graphkey._store.hints:os.replace",
         BUILD,
         "graphkey._store.staging:Staging.start_hashing",
         "graphkey._store.staging:Staging.files",
         "graphkey._store.staging:Path.rename",
-        "graphkey._store.local:Store.relate",
+        "graphkey._store.entries:Store.relate",
     ],
 )
 def test_another_process_takes_over_from_a_killed_builder(step, tmp_path, cache_dir):

@@ -5,7 +5,7 @@ import pytest
 
 import graphkey
 from graphkey import Cache
-from graphkey._store import ledger
+from graphkey._store import counters
 from tests.support.models import factor_of, save_scaler, scaler
 
 
@@ -31,7 +31,7 @@ def test_entries_say_what_they_are(cache, tmp_path):
 
 
 def test_stats_count_misses_by_reason(cache, monkeypatch):
-    monkeypatch.setattr(ledger, "_FOLD_BYTES", 100)
+    monkeypatch.setattr(counters, "_FOLD_BYTES", 100)
     for factor in (2, 2, 3, 4, 2, 2, 2):
         cache.compile(scaler(factor))
     stats = cache.stats()

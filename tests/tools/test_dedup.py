@@ -343,7 +343,7 @@ def test_writing_one_output_again_and_again_piles_up_no_data_files(tmp_path):
     path = save(twin_weights(), tmp_path / "in" / "m.onnx", external=True)
     for _ in range(4):
         graphkey.dedup(path, tmp_path / "out.onnx")
-    assert len(list(tmp_path.glob("*.data"))) == 2
+    assert len(list(tmp_path.glob("*.data"))) == 1
     assert (run(tmp_path / "out.onnx", {"x": np.float32([2])})[0] == 5).all()
 
 

@@ -25,6 +25,19 @@ def cpu() -> dict[str, str]:
     }
 
 
+def float_mode() -> dict[str, str]:
+    """This thread's arithmetic mode, if it is unusual. A compiler folds constants in it."""
+    tiny, one, below_a_step = sys.float_info.min, sys.float_info.epsilon * 2**52, 2.0**-60
+    modes = {
+        "denormals are zero": tiny / 2 * 2 != tiny,
+        "rounds up": one + below_a_step != one,
+        "rounds down": one - below_a_step != one,
+        "rounds away below zero": -one - below_a_step != -one,
+    }
+    found = ", ".join(mode for mode, holds in modes.items() if holds)
+    return {"float mode": found} if found else {}
+
+
 def _from_proc() -> tuple[str, set[str]] | None:
     try:
         # The first processor only: the kernel takes milliseconds to describe a hundred.

@@ -8,11 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from graphkey._backends.protocol import Backend, Details
+from graphkey._backends.protocol import Backend, Details, Made
 from graphkey._backends.request import Request, check_inputs
 from graphkey._base.errors import UsageError
-from graphkey._frontends.source import PADDLE_PARAMETERS
-from graphkey._keys.key import environment, option_text
 
 _PROGRAM, _PARAMETERS = "_optimized.json", "_optimized.pdiparams"
 # A predictor keeps its inputs and outputs in itself.
@@ -40,14 +38,22 @@ class Paddle(Backend):
             raise UsageError(f"the options {' and '.join(numbers)} take whole numbers.") from None
 
     def keyed_options(self, options: dict[str, Any]) -> Mapping[str, str]:
-        keyed = {name: option_text(value) for name, value in options.items() if name != "threads"}
-        return keyed | environment("FLAGS_")
+        keyed = {
+            name: self.option_text(value) for name, value in options.items() if name != "threads"
+        }
+        return keyed | self.keyed_environment("FLAGS_")
 
     def supports(self, domain: str, operator: str) -> bool:
         return False  # it is ONNX models that are split
 
-    def build(self, request: Request, folder: Path) -> None:
-        self._from_source(request, save_to=folder)
+    def build(self, request: Request, folder: Path) -> Made:
+        return {}, self._from_source(request, save_to=folder)
+
+    def key_revision(self, request: Request) -> int:
+        return 2  # the programs of revision 1 were stored without a proof
+
+    def describe_ports(self, loaded: Any) -> object:
+        return list(loaded.get_input_names()), list(loaded.get_output_names())
 
     def load_plain(self, request: Request) -> Any:
         return self._from_source(request, save_to=None)
@@ -78,11 +84,11 @@ class Paddle(Backend):
 
     def _from_source(self, request: Request, save_to: Path | None) -> Any:
         """From copies, as Paddle looks beside a model for an optimized one, and believes it."""
-        source = request._source
-        with request._temporary_folder() as scratch:
+        source = request.source
+        with request.temporary_folder() as scratch:
             paths = scratch / "model.json", scratch / "model.pdiparams"
             source.main.copy_to(paths[0])
-            if parameters := source.companions.get(PADDLE_PARAMETERS):
+            for parameters in source.companions.values():
                 parameters.copy_to(paths[1])
             config = _config(request, *paths)
             if save_to:

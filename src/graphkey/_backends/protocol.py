@@ -3,38 +3,51 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from graphkey._backends.hardware import cpu
+from graphkey._backends import keying
+from graphkey._backends.hardware import cpu, float_mode
 from graphkey._backends.request import Request
-from graphkey._base.paths import as_path
-from graphkey._frontends.source import Source
-from graphkey._keys.key import option_text
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 Details = dict[str, Any]
-Runner = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
-Recipe = Callable[[Request, "Path"], Details | None]
+Made = Details | tuple[Details, Any] | None
+Recipe = Callable[[Request, "Path"], Made]
 
 
 class Backend(ABC):
     """Subclass this and name the class in the `graphkey.backends` entry point group.
 
-    Any method may raise `UncacheableError` to bypass the cache with a reason.
+    Four methods are required. docs/writing-a-backend.md says what each does, and what happens
+    if it raises `UncacheableError`.
     """
 
     formats: tuple[str, ...] = ("onnx",)
+    registered_name = ""  # its entry point's, set by graphkey
+    # A file with any other quirk gets entries of its own, apart from those of equivalent models.
+    overlooked_quirks: Collection[str] = ()
+    # Their artifacts are known to come out wrong, so they are stored only once proved.
+    suspect_operators: Collection[str] = ()
+    # Whether `load` takes its folder as text, which spares a hit the import of pathlib.
+    loads_from_text = False
+
+    option_text = staticmethod(keying.option_text)
+    keyed_environment = staticmethod(keying.environment)
 
     @abstractmethod
     def version(self) -> str:
         """The compiler's version. It is asked on every hit, so it must be quick."""
 
     @abstractmethod
-    def build(self, request: Request, folder: Path) -> Details | None:
-        """Compile into the empty `folder`. What this returns is kept as JSON for `load`."""
+    def build(self, request: Request, folder: Path) -> Made:
+        """Compile into the empty `folder`, and return details, which are kept as JSON for `load`.
+
+        Return `(details, fresh)`, with the compiled model that was saved, to have the artifact
+        run beside it before it is stored.
+        """
 
     @abstractmethod
     def load(self, request: Request, folder: Path, details: Details) -> Any:
@@ -44,33 +57,29 @@ class Backend(ABC):
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Run what `load` returned, and give its outputs by name."""
 
-    def target(self, options: Any) -> Mapping[str, str]:
-        """The hardware that the artifact is for."""
-        return cpu()
-
-    def keyed_options(self, options: Any) -> Mapping[str, str]:
-        """The options that can change the artifact."""
-        return {name: option_text(value) for name, value in options.items()}
+    # Its part of the key.
 
     def parse_options(self, options: Mapping[str, Any]) -> Any:
         """Check the caller's options. The other methods get what this returns."""
         return dict(options)
 
+    def keyed_options(self, options: Any) -> Mapping[str, str]:
+        """The options that can change the artifact."""
+        return {name: self.option_text(value) for name, value in options.items()}
+
+    def target(self, options: Any) -> Mapping[str, str]:
+        """The hardware that the artifact is for."""
+        return cpu() | float_mode()
+
     def needs_names(self, request: Request) -> bool:
         """Whether an option refers to the model's internal names, which then join the key."""
         return False
 
-    def supports(self, domain: str, operator: str) -> bool:
-        """Whether to offer the compiler an operator when a model is split into pieces."""
-        return domain == ""
+    def key_revision(self, request: Request) -> int:
+        """Raise this for the requests whose earlier entries may be wrong, so that they miss."""
+        return 1
 
-    def keep(self, request: Request, array: Any) -> Any:
-        """An input that every run will get, in the form that is cheapest to pass to `run`."""
-        return array
-
-    def how_to_load(self, details: Details) -> str:
-        """A note for whoever deploys the artifact without graphkey."""
-        return ""
+    # Building and checking.
 
     def recipes(self, request: Request) -> Iterable[Recipe]:
         """Ways to build, best first. The first whose artifact loads is kept."""
@@ -80,15 +89,28 @@ class Backend(ABC):
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
         return NotImplemented
 
-    def _load_unreadable(self, source: Source, options: Any) -> tuple[Any, Runner] | None:
-        """A model that graphkey cannot read, if the runtime takes it, and how to run that."""
+    def describe_ports(self, loaded: Any) -> object:
+        """The names and types of the inputs and outputs, which saving must not change."""
         return None
 
-    def _run_keeping(
-        self, request: Request, loaded: Any, inputs: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def how_to_load(self, details: Details) -> str:
+        """A note for whoever deploys the artifact without graphkey."""
+        return ""
+
+    # Models in pieces.
+
+    def supports(self, domain: str, operator: str) -> bool:
+        """Whether to offer the compiler an operator."""
+        return domain == ""
+
+    def piece_options(self, options: Any, *, own_threads: bool) -> Any:
+        """The options for one piece among many. Only the largest may start threads of their own."""
+        return options
+
+    def keep(self, request: Request, array: Any) -> Any:
+        """An input that every run will get, in the form that is cheapest to pass to `run`."""
+        return array
+
+    def run_piece(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """As `run`, but the outputs may stay on the device, for the next piece to read."""
         return self.run(request, loaded, inputs)
-
-    def _load_at(self, request: Request, folder: str, details: Details) -> Any:
-        return self.load(request, as_path(folder), details)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._base.errors import UsageError, unknown_name
-from graphkey._base.paths import as_path
+from graphkey._base.paths import as_path, temporary_folder
 from graphkey._base.units import format_shape, parse_shape
+from graphkey._frontends.registry import find_frontend
 from graphkey._frontends.source import Source
 from graphkey._identity.summary import Summary
 
@@ -20,78 +21,61 @@ if TYPE_CHECKING:
 
 ShapesLike = Mapping[str, str | Iterable[int]]
 Amend = Callable[[Callable[["Path"], None]], None]
-"""Replaces the stored artifact by a copy that the given function has changed."""
 
 
-class Request:
-    """A model to compile, with its options and fixed shapes."""
+class Request(NamedTuple):
+    """A model to compile, with its options and fixed shapes.
 
-    def __init__(
-        self,
-        options: Any,
-        shapes: Mapping[str, tuple[int, ...]],
-        source: Source,
-        summary: Summary,
-        *,
-        scratch: Path | None = None,
-        amend: Amend | None = None,
-    ) -> None:
-        self.options = options
-        self.shapes = shapes
-        self._source = source
-        self._summary = summary
-        self._scratch = scratch
-        self._amend = amend
+    `amend`, which `load` gets, replaces the stored artifact by a copy that the given function has
+    changed. It is for a runtime that goes on compiling as it runs.
+    """
+
+    source: Source
+    options: Any
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    summary: Summary = Summary()
+    scratch: Path | None = None
+    amend: Amend | None = None
 
     @property
     def inputs(self) -> list[str]:
         """The names of the inputs that have no default, in order."""
-        optional = set(self._summary.optional_inputs)
-        return [name for name in self._summary.input_shapes if name not in optional]
+        optional = set(self.summary.optional_inputs)
+        return [name for name in self.summary.input_shapes if name not in optional]
 
     @property
     def outputs(self) -> list[str]:
-        return self._summary.outputs
+        return list(self.summary.outputs)
 
-    @contextlib.contextmanager
-    def model_file(self) -> Iterator[Path]:
-        """The model as a file, with `shapes` fixed. It may be the user's own: only read it."""
-        source = self._source
-        if source.path and not self.shapes:
-            # A link can be pointed elsewhere during a compile, but companions lie beside the link.
-            yield as_path(source.path if source.companions else os.path.realpath(source.path))
-        elif self.shapes or source.companions:
-            with self._written(self._model()) as path:
-                yield path
-        else:
-            with self._temporary_folder() as folder:
-                path = folder / f"model.{self._summary.format}"
-                source.main.copy_to(path)
-                yield path
+    def read_model(self) -> Model:
+        """A new graph of the model, with `shapes` fixed. Its weights stay in their files."""
+        from graphkey._frontends.reading import read_model
 
-    def _model(self) -> Model:
-        from graphkey._frontends.read import read_model
-
-        model = read_model(self._source)
+        model = read_model(self.source)
         model.graph.fix_shapes(self.shapes)
         return model
 
     @contextlib.contextmanager
-    def _written(self, model: Model) -> Iterator[Path]:
-        from graphkey._frontends.onnx.writer import save
+    def model_file(self, model: Model | None = None) -> Iterator[Path]:
+        """The model as a file, with `shapes` fixed. It may be the user's own: only read it.
 
-        with self._temporary_folder() as folder:
-            save(model, folder / "model.onnx", durable=False)
-            yield folder / "model.onnx"
+        With a `model`, which is `read_model()` after any changes, it is that which is written.
+        """
+        source = self.source
+        if source.path and not (model or self.shapes):
+            # A link can be pointed elsewhere during a compile, but companions lie beside the link.
+            yield as_path(source.path if source.companions else os.path.realpath(source.path))
+            return
+        with self.temporary_folder() as folder:
+            if model or self.shapes or source.companions:
+                yield find_frontend(self.summary.format).write(model or self.read_model(), folder)
+            else:
+                source.main.copy_to(path := folder / f"model.{self.summary.format}")
+                yield path
 
-    @contextlib.contextmanager
-    def _temporary_folder(self) -> Iterator[Path]:
-        import tempfile
-
-        with tempfile.TemporaryDirectory(
-            prefix="graphkey-", dir=self._scratch, ignore_cleanup_errors=True
-        ) as folder:
-            yield as_path(folder)
+    def temporary_folder(self) -> contextlib.AbstractContextManager[Path]:
+        """During a build it lies in the cache, which clears it away even after a crash."""
+        return temporary_folder(self.scratch)
 
 
 def check_inputs(given: Collection[str], required: Iterable[str], known: Collection[str]) -> None:
@@ -103,14 +87,16 @@ def check_inputs(given: Collection[str], required: Iterable[str], known: Collect
             raise UsageError(f"the input {name!r} is missing.")
 
 
-def checked_shapes(shapes: ShapesLike | None, summary: Summary) -> dict[str, tuple[int, ...]]:
+def parse_shapes(shapes: ShapesLike | None) -> dict[str, tuple[int, ...]]:
     if shapes is not None and not isinstance(shapes, Mapping):
         raise UsageError("shapes maps input names to shapes, as in {'x': [1, 3, 224, 224]}.")
-    checked = {}
-    for name, given in (shapes or {}).items():
+    return dict(sorted((str(name), parse_shape(shape)) for name, shape in (shapes or {}).items()))
+
+
+def check_shapes(shapes: Mapping[str, tuple[int, ...]], summary: Summary) -> None:
+    for name, shape in shapes.items():
         if name not in summary.input_shapes:
-            raise unknown_name("input", str(name), summary.input_shapes)
-        shape = checked[name] = parse_shape(given)
+            raise unknown_name("input", name, summary.input_shapes)
         declared = summary.input_shapes[name]
         if declared is not None and (
             len(declared) != len(shape)
@@ -123,4 +109,3 @@ def checked_shapes(shapes: ShapesLike | None, summary: Summary) -> dict[str, tup
                 f"input {name!r} is declared as {format_shape(declared)}, "
                 f"so it cannot be {format_shape(shape)}."
             )
-    return dict(sorted(checked.items()))

@@ -1,4 +1,4 @@
-"""BLAKE3 over framed records, and over large content on all cores."""
+"""BLAKE3 over tagged fields, and over large content on all cores."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ _MAX_THREADS = 16
 _length = struct.Struct("<Q").pack
 
 
-def record(kind: str, /, **fields: bytes) -> bytes:
+def tagged(kind: str, /, **fields: bytes) -> bytes:
     """Hash tagged fields. Every tag and value has its length in front, so none can run on."""
     parts = [_framed_tag(kind)]
     for tag, value in fields.items():
@@ -72,7 +72,7 @@ def content_digests(blobs: Sequence[Blob]) -> list[bytes]:
     ]
 
 
-def streamed_digest(pieces: Iterable[bytes]) -> bytes:
+def streamed_digest(pieces: Iterable[bytes | memoryview]) -> bytes:
     """What `content_digests` gives for the pieces joined."""
     digests, hasher, room = [], blake3(), CHUNK_BYTES
     for piece in (memoryview(piece) for piece in pieces):

@@ -1,8 +1,10 @@
-"""Paths are text on the way of a hit, for which importing pathlib would be the largest cost."""
+"""Paths and temporary folders. A hit keeps paths as text, as pathlib is slow to import."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,3 +20,27 @@ def as_path(path: str) -> Path:
     from pathlib import Path
 
     return Path(path)
+
+
+@contextlib.contextmanager
+def temporary_folder(inside: Path | None = None) -> Iterator[Path]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory("", "graphkey-", inside, ignore_cleanup_errors=True) as folder:
+        yield as_path(folder)
+
+
+def private_folder() -> Path:
+    """A folder for an artifact that the cache cannot hold. It goes when the process ends."""
+    import atexit
+    import shutil
+    import tempfile
+
+    folder, creator = tempfile.mkdtemp(prefix="graphkey-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == creator:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return as_path(folder)

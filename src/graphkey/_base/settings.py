@@ -32,6 +32,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "namespace": str,
     "disable": parse_flag,
     "memo": parse_flag,
+    "verify": parse_flag,
     "shared": parse_flag,
     "lock_timeout": parse_seconds,
     "remote": str,
@@ -50,6 +51,7 @@ class Settings(NamedTuple):
     namespace: str = ""
     disable: bool = False
     memo: bool = True
+    verify: bool = False
     shared: bool = False
     lock_timeout: float = 60.0
     remote: str = ""

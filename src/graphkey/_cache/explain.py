@@ -1,44 +1,82 @@
-"""Says in words why a key missed."""
+"""Says what a start would do, and in words why a key missed."""
 
+import re
 from typing import NamedTuple
 
-from graphkey._keys.key import Key
-from graphkey._store.local import Store
-from graphkey._store.record import Record
+from graphkey._backends.protocol import Backend
+from graphkey._backends.request import Request
+from graphkey._base.errors import UncacheableError
+from graphkey._base.failures import CacheFailure, Corrupt
+from graphkey._base.settings import Settings
+from graphkey._cache.key import Key, key_for
+from graphkey._cache.lookup import Lookup
+from graphkey._cache.outcomes import OutcomeName, Reason, Tier
+from graphkey._cache.snapshot import Snapshot
+from graphkey._store.entries import Store
+from graphkey._store.hints import GONE
+from graphkey._store.manifest import DIGEST_PATTERN, Manifest
+
+_CORRECTED = Reason("revision", "an earlier graphkey could get this kind of entry wrong")
 
 
-class Reason(NamedTuple):
-    kind: str  # what `cache stats` counts it under
-    text: str
+class Forecast(NamedTuple):
+    outcome: OutcomeName
+    reason: str
+    key: Key | None
+    tier: Tier | None = None
 
 
-def why_missing(store: Store, key: Key) -> Reason:
-    if gone := store.notes.get("gone", key):
+def foresee(request: Request, backend: Backend, snapshot: Snapshot, settings: Settings) -> Forecast:
+    """What `start` would do. Nothing is compiled or counted."""
+    key = None
+    try:
+        key = key_for(request, backend, snapshot, settings.namespace)
+        lookup = Lookup(request, backend, key, store := Store.open(settings), settings)
+        if store.find(key, trust_stamps=settings.memo):
+            return Forecast("hit", "found in the local cache", key, "local")
+        if lookup.fetcher and lookup.fetcher.has(key):
+            return Forecast("hit", "found in the remote cache", key, "remote")
+        lookup.check_refusal()
+    except Corrupt as damage:
+        return Forecast("miss", f"the entry is damaged: {damage}", key)
+    except (CacheFailure, UncacheableError) as failure:
+        return Forecast("bypass", str(failure), key)
+    reason = why_missing(lookup).text
+    if not store.directory.writable():
+        return Forecast("bypass", f"the cache is read-only, and misses: {reason}", key)
+    return Forecast("miss", "; ".join([reason, *lookup.warnings]), key)
+
+
+def why_missing(lookup: Lookup) -> Reason:
+    store, key = lookup.store, lookup.key
+    if lookup.damage:
+        return Reason(lookup.damage.label, f"the entry was damaged: {lookup.damage}")
+    if gone := store.hints.get(GONE, key):
         return Reason(gone, gone)
-    candidates = [record for record in store.related(key.source) if record.key != key.components]
+    candidates = [each for each in store.related(key.source) if each.key != key.components]
     if not candidates:
         return Reason("new", "no entry for this model or its architecture")
     # `min` keeps the first of equals, and the newest come first.
-    nearest = min(candidates, key=lambda record: _distance(record, key))
+    nearest = min(candidates, key=lambda manifest: _distance(manifest, key))
     found = _differences(nearest, key)
-    return Reason(found[0].kind, "; ".join(reason.text for reason in found))
+    return Reason(found[0].label, "; ".join(dict.fromkeys(reason.text for reason in found)))
 
 
-def _distance(record: Record, key: Key) -> tuple[bool, bool, int, bool]:
+def _distance(manifest: Manifest, key: Key) -> tuple[bool, bool, int, bool]:
     return (
-        record.source.get("structure") != key.source.get("structure"),
-        record.key.get("backend") != key.components.get("backend"),
-        len(_differences(record, key)),
-        record.key.get("model") != key.components.get("model"),
+        manifest.source.get("structure") != key.source.get("structure"),
+        manifest.key.get("backend") != key.components.get("backend"),
+        len(_differences(manifest, key)),
+        manifest.key.get("model") != key.components.get("model"),
     )
 
 
-def _differences(record: Record, key: Key) -> list[Reason]:
-    old, new = record.key, key.components
+def _differences(manifest: Manifest, key: Key) -> list[Reason]:
+    old, new = manifest.key, key.components
     changed = [name for name in old | new if old.get(name) != new.get(name)]
     found = []
     if "model" in changed:
-        found.append(_model_difference(record.source, key.source))
+        found.append(_model_difference(manifest.source, key.source))
     if "backend" in changed:
         text = f"backend {old.get('backend')} -> {new.get('backend')}"
         return [*found, Reason("backend", text)]
@@ -53,6 +91,11 @@ def _differences(record: Record, key: Key) -> list[Reason]:
                 found.append(Reason("names", "same model in other bytes, and internal names count"))
             elif len(changed) == 1:
                 found.append(Reason("names", "internal names count for only one of the two"))
+        elif name == "revision" or (name == "sharing" and name not in old):
+            found += [] if "model" in changed else [_CORRECTED]
+        elif name == "sharing":
+            text = "same model, but it shares other constants, and the compiler can tell"
+            found += [] if "model" in changed else [Reason("sharing", text)]
         elif name == "target cpu features":
             lost, gained = set(before.split()), set(after.split())
             steps = [f"-{f}" for f in sorted(lost - gained)] + [
@@ -77,4 +120,4 @@ def _model_difference(old: dict[str, str], new: dict[str, str]) -> Reason:
 
 
 def _short(text: str) -> str:
-    return text[:17] if text.startswith("file ") and len(text) == 69 else text
+    return re.sub(DIGEST_PATTERN, lambda digest: digest[0][:12], text)

@@ -1,29 +1,31 @@
-"""The remote as a tier of the cache: whatever is wrong with it makes a miss and a warning."""
+"""The remote as a start uses it: whatever is wrong with it makes a miss and a warning."""
 
 import contextlib
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from graphkey._base.errors import GraphkeyError, StoreError, one_line
+from graphkey._backends.protocol import Details
+from graphkey._base.errors import GraphkeyError, StoreError, UncacheableError, one_line
+from graphkey._base.failures import Unsupported, check_size
 from graphkey._base.settings import Settings
-from graphkey._cache.bypass import NOT_LOADED, check_size, storage_failure
-from graphkey._cache.job import Found, Job
-from graphkey._keys.key import Key
-from graphkey._sharing.objects import AbsentError, UnreachableError
-from graphkey._sharing.remote import Remote
-from graphkey._sharing.trust import UntrustedError
-from graphkey._store.local import Store
+from graphkey._cache.key import Key
+from graphkey._cache.outcomes import NOT_LOADED, Hit
+from graphkey._remote.objects import AbsentError, UnreachableError
+from graphkey._remote.signatures import UntrustedError
+from graphkey._remote.tier import Activity, Remote
+from graphkey._store.entries import Store
 from graphkey._store.staging import Staging
 
 T = TypeVar("T")
+Load = Callable[[str, Details], Any]
 
 
-class RemoteTier:
-    def __init__(self, settings: Settings, store: Store, faults: list[str]) -> None:
+class Fetcher:
+    def __init__(self, settings: Settings, store: Store, warnings: list[str]) -> None:
         self._settings = settings
         self._store = store
-        self._faults = faults
+        self._warnings = warnings
         self._remote: Remote | None = None
 
     @property
@@ -34,48 +36,50 @@ class RemoteTier:
     def has(self, key: Key) -> bool:
         return self._guarded(lambda: self.remote.find(key)) is not None
 
-    def fetch(self, job: Job, *, load: bool) -> Found | None:
-        try:
-            return self._guarded(lambda: self._download(job, load=load))
-        except OSError as error:
-            raise storage_failure(error) from error
+    def fetch(self, key: Key, load: Load | None) -> Hit | None:
+        return self._guarded(lambda: self._download(key, load))
 
     def share(self, key: Key) -> None:
         with contextlib.suppress(GraphkeyError):  # the look-up has said what is wrong
-            self.remote.upload_later(key, quietly=bool(self._faults))
+            self.remote.upload_later(key, quietly=bool(self._warnings))
 
-    def _download(self, job: Job, *, load: bool) -> Found | None:
-        envelope = self.remote.find(job.key)
-        if envelope is None or envelope.record.key != job.key.components:
+    def _download(self, key: Key, load: Load | None) -> Hit | None:
+        envelope = self.remote.find(key)
+        if envelope is None or envelope.manifest.key != key.components:
             return None
-        record, loaded = envelope.record, NOT_LOADED
-        check_size(record.size, self._settings.max_size)
+        manifest, loaded = envelope.manifest, NOT_LOADED
+        check_size(manifest.size, self._settings.max_size)
         with Staging(self._store) as staging:
-            self.remote.download(job.key, record, staging)
+            self.remote.download(key, manifest, staging)
             try:
-                if load and os.name != "nt":
-                    loaded = job.load(str(staging.artifact), record.details)
+                if load and os.name != "nt":  # a folder with a mapped file cannot be renamed there
+                    loaded = load(str(staging.artifact), manifest.details)
+            except UncacheableError:
+                raise
             except Exception as error:
-                raise StoreError(f"it failed to load: {one_line(error)}") from error
-            entry = staging.publish(record, envelope.encoded, envelope.signature)
-        return Found(entry, loaded, "remote", "remote", "found in the remote cache")
+                self._warnings.append(f"its entry in the remote failed to load: {one_line(error)}")
+                return None
+            entry = staging.publish(manifest, envelope.encoded, envelope.signature)
+        return Hit(entry, loaded, "remote")
 
     def _guarded(self, action: Callable[[], T]) -> T | None:
         try:
             remote = self.remote
-            if remote.resting("contacting") or remote.resting("reading from"):
+            if remote.resting(Activity.CONTACT) or remote.resting(Activity.READ):
                 return None
             return action()
+        except (Unsupported, UncacheableError):
+            raise
         except AbsentError:
-            pass  # pruned between its record and its blobs
+            pass  # pruned between its manifest and its blobs
         except UnreachableError as error:
-            self._faults.append(remote.rest("contacting", error))
+            self._warnings.append(remote.rest(Activity.CONTACT, error))
         except UntrustedError as error:
-            self._faults.append(f"refused its entry in {remote.name}: {error}")
+            self._warnings.append(f"refused its entry in {remote.name}: {error}")
         except StoreError as error:
             # Uploads go on, which is what replaces the damaged entry.
             damage = StoreError(f"an entry is damaged: {error}")
-            self._faults.append(remote.rest("reading from", damage))
+            self._warnings.append(remote.rest(Activity.READ, damage))
         except GraphkeyError as error:
-            self._faults.append(f"not using the remote: {error}")
+            self._warnings.append(f"not using the remote: {error}")
         return None

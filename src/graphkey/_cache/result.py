@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from graphkey._backends.protocol import Runner
 from graphkey._base.errors import UsageError
 from graphkey._base.paths import as_path
-from graphkey._keys.key import Key
+from graphkey._cache.key import Key
+from graphkey._cache.outcomes import OutcomeName
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-Outcome = Literal["hit", "miss", "bypass"]
+Runner = Callable[[Any, Mapping[str, Any]], dict[str, Any]]
 Saver = Callable[[str | os.PathLike[str]], None]
 
 
@@ -23,11 +23,14 @@ class Result:
 
     `tier` says where a hit came from, and `seconds` how long the call took. A model that was
     compiled in pieces has no one `path`, and counts its pieces.
+
+    With the `verify` setting, `verified` is True if the entry agreed with a fresh compile, False if
+    it differed and was dropped, and None if there was no entry or no way to run it.
     """
 
     def __init__(
         self,
-        outcome: Outcome,
+        outcome: OutcomeName,
         reason: str,
         key: Key | None,
         *,
@@ -40,6 +43,7 @@ class Result:
         seconds_saved: float = 0.0,
         pieces_reused: int | None = None,
         pieces_built: int | None = None,
+        verified: bool | None = None,
     ) -> None:
         self.outcome = outcome
         self.reason = reason
@@ -49,6 +53,7 @@ class Result:
         self.seconds_saved = seconds_saved
         self.pieces_reused = pieces_reused
         self.pieces_built = pieces_built
+        self.verified = verified
         self._folder = folder
         self._load = load
         self._run = run

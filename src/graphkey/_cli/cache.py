@@ -5,9 +5,9 @@ import time
 
 import click
 
+from graphkey._api import Cache
 from graphkey._base.errors import UsageError
 from graphkey._base.units import format_seconds, format_size
-from graphkey._cache.cache import Cache
 from graphkey._cli.flags import model_path
 from graphkey._cli.output import counted, json_flag, say, say_json, say_table, working
 from graphkey._store.housekeeping import EntryInfo, Removal

@@ -23,9 +23,9 @@ def _pairs(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -
 
 
 def _backend_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    from graphkey._backends.registry import backend_names
+    from graphkey._backends.registry import BACKENDS
 
-    return [name for name in backend_names() if name.startswith(start)]
+    return [name for name in BACKENDS.names() if name.startswith(start)]
 
 
 def backend_flag(**settings: Any) -> Callable[[Any], Any]:

@@ -58,7 +58,7 @@ def warm(manifest: str, scheduler: str | None, check: bool, jobs: int | None, as
 @json_flag
 def keygen(output: str, as_json: bool) -> None:
     """Make an Ed25519 pair for signing shared entries."""
-    from graphkey._sharing.trust import generate_keys
+    from graphkey._remote.signatures import generate_keys
 
     public_path, public = generate_keys(Path(output))
     if as_json:

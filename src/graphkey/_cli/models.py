@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from graphkey._backends.registry import backend_names, find_backend
+from graphkey._api import Cache
+from graphkey._backends.registry import BACKENDS, find_backend
 from graphkey._base.errors import GraphkeyError, ModelError
 from graphkey._base.units import format_seconds
-from graphkey._cache.cache import Cache
+from graphkey._cache.fingerprint import fingerprint
 from graphkey._cli.flags import model_path, request_flags
 from graphkey._cli.output import json_flag, public_fields, say, say_json, say_table, working
 from graphkey._identity.fingerprint import LEVELS
-from graphkey._keys.fingerprinting import fingerprint
 
 
 @click.command("hash")
@@ -44,20 +44,24 @@ def hash_(files: tuple[str, ...], as_json: bool) -> int:
 @click.option(
     "-o", "--output", metavar="DIR", type=model_path, help="Also write the artifact here."
 )
+@click.option(
+    "--verify", is_flag=True, help="Compare a hit with a fresh compile. Exits 1 if it differs."
+)
 @json_flag
-def compile_(file: str, output: str | None, as_json: bool, **request: Any) -> None:
+def compile_(file: str, output: str | None, verify: bool, as_json: bool, **request: Any) -> int:
     """Compile a model into the cache, unless it is there already."""
     with working(f"Compiling {file}"):
-        result = Cache().compile(file, **request)
+        result = Cache(verify=verify or None).compile(file, **request)
         if output:
             result.save(output)
     if as_json:
         say_json({"path": result.path, **public_fields(result)})
-        return
-    say(f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}")
-    if result.path:
-        say(f"  key       {result.key}")
-        say(f"  artifact  {output or result.path}")
+    else:
+        say(f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}")
+        if result.path:
+            say(f"  key       {result.key}")
+            say(f"  artifact  {output or result.path}")
+    return 1 if result.verified is False else 0
 
 
 @click.command()
@@ -80,7 +84,7 @@ def explain(file: str, as_json: bool, **request: Any) -> None:
 def backends(as_json: bool) -> None:
     """List the backends, with their versions and targets."""
     listed: list[dict[str, Any]] = []
-    for name in backend_names():
+    for name in BACKENDS.names():
         try:
             backend = find_backend(name)
             target = dict(backend.target(backend.parse_options({})))

@@ -11,7 +11,7 @@ from graphkey._cli.flags import backend_flag, model_path
 from graphkey._cli.output import json_flag, say_json, say_table, working
 
 if TYPE_CHECKING:
-    from graphkey._partition.partitions import Supports
+    from graphkey._pieces.partitions import Supports
 
 
 def support_flags(command: Any) -> Any:

@@ -12,7 +12,7 @@ from types import FrameType
 
 import click
 
-from graphkey import _session
+from graphkey import _hooks
 from graphkey._base.errors import UsageError
 from graphkey._base.settings import RUN_LOG
 from graphkey._base.units import format_seconds
@@ -32,7 +32,7 @@ def run(command: tuple[str, ...], summary: bool) -> int:
     program = shutil.which(command[0])
     if program is None:
         raise UsageError(f"{command[0]} is not a program that can be run.")
-    paths = [str(Path(_session.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
+    paths = [str(Path(_hooks.__file__).with_name("boot")), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     if not summary and os.name != "nt":
         # Python ignores these two, and an ignored signal would stay so in the program.

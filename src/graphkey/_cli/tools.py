@@ -106,14 +106,14 @@ def dot(file: str, output: str | None, names: bool, **support: Any) -> None:
 @click.argument("file", type=model_path)
 @click.option("-o", "--output", type=model_path, required=True, help="Where to write.")
 @click.option(
-    "--level", default="basic", show_default=True, metavar="none|basic|extended|all",
-    help="How far to optimize an .ort file. Above basic it is tied to the hardware.",
+    "--level", metavar="none|basic|extended|all",
+    help="How far to optimize an .ort file. By default basic, or extended if it is quantized.",
 )  # fmt: skip
 @click.option("--verify", is_flag=True, help="Compare the graphs, and outputs on made-up inputs.")
 @shape_flag
 @json_flag
 def convert(
-    file: str, output: str, level: str, verify: bool, shapes: dict[str, str], as_json: bool
+    file: str, output: str, level: str | None, verify: bool, shapes: dict[str, str], as_json: bool
 ) -> None:
     """Convert .onnx to .ort, or back."""
     with working(f"Converting {file}"):

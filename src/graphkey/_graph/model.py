@@ -155,7 +155,7 @@ class Function:
 class Model:
     """The last four fields say how far the graph can stand for the file.
 
-    `irregular`: a runtime may judge this file differently from a twin with the same graph.
+    `quirks`: the ways in which a runtime may judge this file unlike an equivalent one.
     `unread`: the file holds fields that the front end does not understand.
     `verbatim`: the digest of the file's bytes, where the graph does not say everything.
     `pinned`: names that other parts of the file refer to, or None if any name may be.
@@ -168,7 +168,7 @@ class Model:
     functions: dict[OperatorId, Function] = field(default_factory=dict)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     origin: Any = None
-    irregular: bool = False
+    quirks: frozenset[str] = frozenset()
     unread: bool = False
     verbatim: bytes = b""
     pinned: frozenset[str] | None = frozenset()

@@ -34,6 +34,10 @@ class Tensor:
     def of_strings(cls, shape: tuple[int, ...], strings: Iterable[bytes]) -> Tensor:
         return cls("string", shape, MemoryBlob(framed(strings)))
 
+    @classmethod
+    def of_bytes(cls, dtype: str, shape: tuple[int, ...], data: bytes) -> Tensor:
+        return dense_tensor(dtype, shape, MemoryBlob(data))
+
     @property
     def type(self) -> ValueType:
         return ValueType("tensor", self.dtype, self.shape)
@@ -49,6 +53,14 @@ class Tensor:
             items.append(data[at + 8 : end])
             at = end
         return items
+
+    def array(self) -> NDArray[Any]:
+        """As `numpy`, and strings too."""
+        import numpy as np
+
+        if self.dtype == "string":
+            return np.array([text.decode() for text in self.strings()], object).reshape(self.shape)
+        return self.numpy()
 
     def numpy(self) -> NDArray[Any]:
         """The values, if each takes whole bytes."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from graphkey._base.digest import encode, framed, integers, record, texts
+from graphkey._base.digest import encode, framed, integers, tagged, texts
 from graphkey._graph.calls import callees_first
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import Function, Model, Node, OperatorId
@@ -55,13 +55,13 @@ class Identity:
         graph = self.numbering.computation(self.layout)
         called = [self.functions[key] for key in self.called_functions()]
         inputs = b"".join(self.leaves.type(port.type.anonymous()) for port in model.graph.inputs)
-        structure = record(
+        structure = tagged(
             "structure",
             inputs=inputs,
             graph=graph.structure,
             functions=b"".join(pair.structure for pair in called),
         )
-        computation = record(
+        computation = tagged(
             "computation",
             inputs=inputs,
             graph=graph.computation,
@@ -80,7 +80,7 @@ class Identity:
 
     def _model_digest(self) -> bytes:
         model = self.model
-        return record(
+        return tagged(
             "model",
             computation=self.computation,
             format=encode(model.format),
@@ -97,14 +97,14 @@ class Identity:
         )
 
     def _function(self, function: Function) -> Pair:
-        signature = record(
+        signature = tagged(
             "signature",
             id=texts(function.id),
             parameters=texts(sorted(function.parameters)),
             defaults=self.leaves.attributes(function.defaults),
         )
         body = self.numbering.computation(self.function_layouts[function.id])
-        return Pair(*(record("function", signature=signature, body=digest) for digest in body))
+        return Pair(*(tagged("function", signature=signature, body=digest) for digest in body))
 
 
 def _opsets(opsets: Mapping[str, int]) -> bytes:

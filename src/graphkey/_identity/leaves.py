@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphkey._base.digest import content_digests, encode, framed, integers, record, texts
+from graphkey._base.digest import content_digests, encode, framed, integers, tagged, texts
 from graphkey._graph.model import Attribute, Graph, Operator
 from graphkey._graph.tensor import Tensor
 from graphkey._graph.types import Dimension, ValueType
@@ -36,7 +36,7 @@ class Leaves:
     def type(self, declared: ValueType) -> bytes:
         digest = self._types.get(declared)
         if digest is None:
-            digest = self._types[declared] = record(
+            digest = self._types[declared] = tagged(
                 "type",
                 kind=encode(declared.kind),
                 dtype=encode(declared.dtype),
@@ -50,7 +50,7 @@ class Leaves:
     def operator(self, operator: Operator) -> bytes:
         digest = self._operators.get(operator)
         if digest is None:
-            digest = self._operators[operator] = record(
+            digest = self._operators[operator] = tagged(
                 "operator",
                 id=texts(operator.id),
                 version=integers([operator.version]),
@@ -75,7 +75,7 @@ class Leaves:
             encoded = texts(map(str, values))
         else:
             encoded = integers(values)
-        return record(
+        return tagged(
             "attribute",
             name=encode(attribute.name),
             kind=encode(kind + "[]" if attribute.is_list else kind),
@@ -85,14 +85,14 @@ class Leaves:
     def _outline(self, tensor: Tensor) -> bytes:
         digest = self._outlines.get((tensor.dtype, tensor.shape))
         if digest is None:
-            digest = record("outline", dtype=encode(tensor.dtype), shape=integers(tensor.shape))
+            digest = tagged("outline", dtype=encode(tensor.dtype), shape=integers(tensor.shape))
             self._outlines[tensor.dtype, tensor.shape] = digest
         return digest
 
     def _hash(self, tensors: list[Tensor]) -> None:
         contents = content_digests([tensor.data for tensor in tensors])
         for tensor, content in zip(tensors, contents, strict=True):
-            self._tensors[tensor] = record("tensor", outline=self._outline(tensor), content=content)
+            self._tensors[tensor] = tagged("tensor", outline=self._outline(tensor), content=content)
 
 
 def _dimension(size: Dimension) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
-from graphkey._base.digest import integers, record, texts
+from graphkey._base.digest import integers, tagged, texts
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import ABSENT, Graph, Node, Port, Value
 from graphkey._identity.leaves import Leaves
@@ -56,7 +56,7 @@ class Numbering:
         if self._order_matters:
             position = dict(zip(layout.live + self.dead_order.get(graph, []), count()))
             order = [position[node] for node in graph.nodes]
-        return record(
+        return tagged(
             "observables",
             names=texts(port.value.name for port in ports) if named else b"",
             types=b"".join([leaves.type(port.type) for port in ports]),
@@ -95,7 +95,7 @@ class Numbering:
         reads, writes = [node.inputs for node in nodes], [node.outputs for node in nodes]
         operands = [*chain.from_iterable(reads), *outputs]
         digest_of = {operator: leaves.operator(operator) for operator in set(operators)}
-        wiring = record(
+        wiring = tagged(
             "wiring",
             inputs=bytes(port.default is not None for port in inputs),
             operators=b"".join(map(digest_of.__getitem__, operators)),
@@ -115,13 +115,13 @@ class Numbering:
         by_outline = {tensor: leaves.tensor_structure(tensor) for tensor in distinct}
         by_value = {tensor: leaves.tensor(tensor) for tensor in distinct}
         return Pair(
-            structure=record(
+            structure=tagged(
                 "graph",
                 wiring=wiring,
                 constants=b"".join(map(by_outline.__getitem__, constants)),
                 subgraphs=b"".join(pair.structure for pair in subgraphs),
             ),
-            computation=record(
+            computation=tagged(
                 "graph",
                 wiring=wiring,
                 constants=b"".join(map(by_value.__getitem__, constants)),
@@ -131,7 +131,7 @@ class Numbering:
 
     def _node_observables(self, layout: Layout, depth: int, nodes: Sequence[Node]) -> bytes:
         spellings = {
-            operator: record(
+            operator: tagged(
                 "spelling",
                 defaults=texts(attribute.name for attribute in operator.restated_defaults),
                 omitted=integers([operator.omitted_inputs]),
@@ -140,7 +140,7 @@ class Numbering:
             if operator.restated_defaults or operator.omitted_inputs
         }
         spelled = [index for index, node in enumerate(nodes) if node.operator in spellings]
-        return record(
+        return tagged(
             "nodes",
             spelled=integers(spelled),
             spellings=b"".join([spellings[nodes[index].operator] for index in spelled]),
@@ -179,7 +179,7 @@ class Numbering:
     def _dead_node(
         self, layout: Layout, depth: int, node: Node, annotations: dict[Value, Port]
     ) -> bytes:
-        return record(
+        return tagged(
             "dead",
             computation=self._hash_nodes(layout, depth, [node]).computation,
             observables=self._node_observables(layout, depth, [node]),

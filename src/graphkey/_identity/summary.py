@@ -1,48 +1,30 @@
 """What the cache needs to know of a model: small enough to remember, so a hit reads no graph."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-if TYPE_CHECKING:
-    from graphkey._identity.digests import Identity
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 
 class Summary(NamedTuple):
-    structure: str
-    computation: str
-    model: str
-    format: str
-    ir_version: int
-    input_shapes: dict[str, list[int | str | None] | None]
-    optional_inputs: list[str]
-    outputs: list[str]
-    output_dtypes: list[str]
-    metadata: dict[str, Any]
-    operators: list[str]
-    node_count: int
-    weight_bytes: int
-    draws: bool
-    irregular: bool
+    """With every field at its default, it stands for a model that graphkey could not read."""
 
-    @classmethod
-    def of(cls, identity: "Identity") -> Self:
-        model, graphs, digests = identity.model, identity.graphs, identity.fingerprint
-        return cls(
-            structure=digests.structure,
-            computation=digests.computation,
-            model=digests.model,
-            format=model.format,
-            ir_version=model.ir_version,
-            input_shapes={
-                port.value.name: None if port.type.shape is None else list(port.type.shape)
-                for port in model.graph.inputs
-            },
-            optional_inputs=[port.value.name for port in model.graph.inputs if port.default],
-            outputs=[port.value.name for port in model.graph.outputs],
-            output_dtypes=[port.type.dtype for port in model.graph.outputs],
-            metadata=dict(model.metadata),
-            operators=sorted(set(map(str, identity.operators))),
-            node_count=sum(len(graph.nodes) for graph in graphs),
-            weight_bytes=sum(tensor.data.size for graph in graphs for tensor in graph.tensors()),
-            draws=identity.draws,
-            irregular=model.irregular,
-        )
+    structure: str = ""
+    computation: str = ""
+    model: str = ""
+    sharing: str = ""  # which equal constants are one and the same, if a compiler can tell
+    format: str = "unread"
+    reader: str = ""  # the front end's version
+    ir_version: int = 0
+    input_shapes: Mapping[str, list[int | str | None] | None] = {}
+    input_dtypes: Mapping[str, str] = {}  # for an input that is no tensor, its whole type
+    optional_inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    output_dtypes: Sequence[str] = ()
+    metadata: Mapping[str, Any] = {}
+    operators: Sequence[str] = ()
+    node_count: int = 0
+    weight_bytes: int = 0
+    draws: bool = False  # takes random numbers with no seed of its own
+    stateful: bool = False
+    hazard: str = ""
+    quirks: Sequence[str] = ()
+    facts: Mapping[str, str | int] = {}

@@ -5,25 +5,28 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphkey._base.atomic import PARTIAL_SUFFIX
 from graphkey._base.errors import StoreError
-from graphkey._store import notes, staging
-from graphkey._store.local import Store
-from graphkey._store.record import DIGEST_PATTERN
+from graphkey._store import hints, scratch
+from graphkey._store.entries import Store
+from graphkey._store.manifest import DIGEST_PATTERN
 
 _DAY = 24 * 3600
-_NOTE_LIFETIME = 30 * _DAY
-_NOTE_NAME = re.compile(rf"{DIGEST_PATTERN}|\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}")
+_HINT_LIFETIME = 30 * _DAY
+_HINT_NAME = re.compile(rf"{DIGEST_PATTERN}|\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}")
 
 
 @dataclass(frozen=True, slots=True)
 class EntryInfo:
-    """One entry. Times are seconds since the epoch; `problem` is set if it is damaged."""
+    """One entry. Times are seconds since the epoch; `problem` is set if it is damaged.
+
+    `proof` is "proved" if the artifact ran like the fresh compile, or "unproved: " and the reason.
+    It is empty for a backend whose artifacts are not proved.
+    """
 
     key: str
     source: str
@@ -33,6 +36,7 @@ class EntryInfo:
     last_used: float
     compile_seconds: float
     problem: str | None = None
+    proof: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,7 @@ class Stats:
 
 @dataclass(frozen=True, slots=True)
 class Removal:
-    """The entries that went, and the bytes freed with notes and leftovers counted in."""
+    """The entries that went, and the bytes freed with hints and leftovers counted in."""
 
     entries: list[EntryInfo]
     freed_bytes: int
@@ -60,7 +64,7 @@ class Removal:
 def list_entries(store: Store, *, verify: bool = False) -> list[EntryInfo]:
     """Most recently used first."""
     listed = []
-    for child in _children(store.home.path("entries"), re.compile(DIGEST_PATTERN)):
+    for child in _children(store.directory.path("entries"), re.compile(DIGEST_PATTERN)):
         with contextlib.suppress(OSError):
             if info := _describe(store, child.name, child.stat(follow_symlinks=False), verify):
                 listed.append(info)
@@ -76,18 +80,19 @@ def _describe(store: Store, digest: str, status: os.stat_result, verify: bool) -
     except StoreError as error:
         problem = str(error)
     if entry is None:
-        size = _tree_size(Path(store.folder_of(digest)))
+        size = _tree_size(Path(store.directory.path("entries", digest)))
         return EntryInfo(digest, "", "", size, status.st_mtime, status.st_mtime, 0.0, problem)
-    record = entry.record
+    manifest = entry.manifest
     return EntryInfo(
         key=digest,
-        source=record.source.get("name", ""),
-        backend=record.key.get("backend", ""),
-        size=record.size + entry.stamp.size,
-        created=record.created,
+        source=manifest.source.get("name", ""),
+        backend=manifest.key.get("backend", ""),
+        size=manifest.size + entry.stamp.size,
+        created=manifest.created,
         last_used=status.st_mtime,
-        compile_seconds=record.compile_seconds,
+        compile_seconds=manifest.compile_seconds,
         problem=problem,
+        proof=manifest.proof,
     )
 
 
@@ -102,7 +107,7 @@ def stats(store: Store, max_size: int) -> Stats:
         }
 
     return Stats(
-        directory=store.home.directory,
+        directory=store.directory.named,
         entries=len(entries),
         size=sum(info.size for info in entries),
         max_size=max_size,
@@ -133,19 +138,19 @@ def prune(
     why: str | None = "evicted",
 ) -> Removal:
     """Remove what is too old, then the least recently used until the rest fits."""
-    now = time.time()
+    now = store.clock()
     freed = _remove_leftovers(store, dry_run=dry_run)
     items: list[tuple[float, int, EntryInfo | Path]] = [
         (info.last_used, info.size, info) for info in list_entries(store)
     ]
-    items += _note_files(store, now)
+    items += _small_files(store, now)
     total = sum(size for _, size, _ in items)
     removed = []
     for last_used, size, item in sorted(items, key=lambda item: item[0]):
         unwanted = max_size is not None and (total > max_size or max_size == 0)
         unwanted |= max_age is not None and now - last_used > max_age
         if isinstance(item, Path):
-            if not (unwanted or now - last_used > _NOTE_LIFETIME) or not _unlink(item, dry_run):
+            if not (unwanted or now - last_used > _HINT_LIFETIME) or not _unlink(item, dry_run):
                 continue
         elif item.key != keep and (unwanted or item.problem):
             if not (dry_run or store.remove(item.key, "damaged" if item.problem and why else why)):
@@ -155,7 +160,7 @@ def prune(
             continue
         total -= size
         freed += size
-    if not dry_run and os.path.isdir(store.home.path()):
+    if not dry_run and os.path.isdir(store.directory.path()):
         store.usage.reset()
         store.usage.add({"bytes": total, "swept": now})
     return Removal(removed, freed)
@@ -167,29 +172,33 @@ def clear(store: Store) -> Removal:
     return removal
 
 
-def tidy(store: Store, max_size: int, keep: str) -> None:
-    """Hold the size limit after a write. A running total spares most calls the full listing."""
-    _remove_leftovers(store, dry_run=False)
-    usage = store.usage.totals()
-    over = max_size and usage.get("bytes", 0) > max_size
-    if over or not 0 <= time.time() - usage.get("swept", 0) < _DAY:
-        prune(store, max_size or None, keep=keep)
+def tidy(store: Store, max_size: int, keep: str = "") -> None:
+    """Hold the size limit after a write, if that can be done.
+
+    A running total spares most calls the full listing.
+    """
+    with contextlib.suppress(OSError, StoreError):
+        _remove_leftovers(store, dry_run=False)
+        usage = store.usage.totals()
+        over = max_size and usage.get("bytes", 0) > max_size
+        if over or not 0 <= store.clock() - usage.get("swept", 0) < _DAY:
+            prune(store, max_size or None, keep=keep)
 
 
 def _remove_leftovers(store: Store, *, dry_run: bool) -> int:
     freed = 0
-    for path in staging.leftovers(store.home):
+    for path in scratch.leftovers(store.directory, store.clock()):
         with contextlib.suppress(OSError):
             size = _tree_size(path)
             if not dry_run:
-                staging.discard(store.home, path)
+                scratch.discard(store.directory, path)
             freed += size
     return freed
 
 
-def _note_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
-    for kind in (*notes.KINDS, "locks", "ledgers"):
-        for child in _children(store.home.path(kind), _NOTE_NAME):
+def _small_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
+    for kind in (*(kind.folder for kind in hints.KINDS), "unsent", "locks", "ledgers"):
+        for child in _children(store.directory.path(kind), _HINT_NAME):
             with contextlib.suppress(OSError):
                 status = child.stat(follow_symlinks=False)
                 # Deleting a lock in use would only let a second process compile, but why let it.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import filelock
 
 from graphkey._base.errors import StoreError
-from graphkey._store.local import Store
+from graphkey._store.entries import Store
 
 _POLL_SECONDS = 0.02
 
@@ -16,14 +16,14 @@ _POLL_SECONDS = 0.02
 @contextlib.contextmanager
 def building(store: Store, digest: str, timeout: float) -> Iterator[None]:
     """Wait until the lock is ours, the entry is there, locks prove useless, or time is up."""
-    deadline = time.monotonic() + timeout
+    deadline, entry = time.monotonic() + timeout, store.directory.path("entries", digest)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError, StoreError):
             lock = filelock.FileLock(
-                store.home.folder("locks") / digest, mode=store.home.file_mode()
+                store.directory.folder("locks") / digest, mode=store.directory.file_mode()
             )
             # A forked child can keep a lock alive after its builder is done, hence the second test.
-            while time.monotonic() <= deadline and not os.path.isdir(store.folder_of(digest)):
+            while time.monotonic() <= deadline and not os.path.isdir(entry):
                 try:
                     lock.acquire(blocking=False)
                 except filelock.Timeout:

@@ -4,34 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
-import re
 import shutil
 import stat
 import threading
-import time
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from graphkey._base.blob import FileBlob, Stamp
-from graphkey._base.digest import content_digests, hex_digest
+from graphkey._base.digest import content_digests
 from graphkey._base.errors import GraphkeyError, StoreError
+from graphkey._base.failures import check_size
 from graphkey._base.threads import started
-from graphkey._store.home import Home
-from graphkey._store.local import ARTIFACT, RECORD, SIGNATURE, Entry, Store
-from graphkey._store.record import Record, check_file_name, key_digest
+from graphkey._store.entries import ARTIFACT, MANIFEST, SIGNATURE, UNSIGNED, Entry, Store
+from graphkey._store.hints import GONE
+from graphkey._store.manifest import Manifest, check_file_names, key_digest
+from graphkey._store.scratch import delete, new_path
 
 # 2001-01-01. A file's own mtime is of no use, and one far in the past shows any later write.
 _BACKDATED_NS = 978_307_200 * 10**9
-_ABANDONED_SECONDS = 24 * 3600
-_NAME = re.compile(r"([0-9a-f]{16})-(\d{1,9})-[0-9a-f]{16}")
 
 
 class Staging:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._folder = _new_path(store.home)
+        self._folder = new_path(store.directory)
         self._hashing: threading.Thread | None = None
         self._digests: dict[tuple[str, Stamp], bytes] = {}
         self.entry = self._folder / "entry"
@@ -41,9 +39,9 @@ class Staging:
     def __enter__(self) -> Staging:
         try:
             for folder in (self._folder, self.entry, self.artifact, self.scratch):
-                folder.mkdir(mode=self._store.home.folder_mode())
+                folder.mkdir(mode=self._store.directory.folder_mode())
         except OSError:
-            _delete(self._folder)
+            delete(self._folder)
             raise
         return self
 
@@ -52,17 +50,25 @@ class Staging:
     ) -> None:
         if self._hashing:
             self._hashing.join()
-        _delete(self._folder)
+        delete(self._folder)
+
+    def empty(self) -> None:
+        """Make room for another attempt."""
+        if self._hashing:
+            self._hashing.join()
+        for folder in (self.artifact, self.scratch):
+            delete(folder)
+            folder.mkdir(mode=self._store.directory.folder_mode())
 
     def finish_files(self) -> None:
         """Give the artifact's files their final modes and times."""
-        home = self._store.home
+        directory = self._store.directory
         for path in (self.entry, self.artifact, *self.artifact.rglob("*")):
             status = path.lstat()
             if stat.S_ISDIR(status.st_mode):
-                mode = home.folder_mode()
+                mode = directory.folder_mode()
             elif stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
-                mode = home.file_mode() | (status.st_mode & 0o111)
+                mode = directory.file_mode() | (status.st_mode & 0o111)
                 os.utime(path, ns=(_BACKDATED_NS, _BACKDATED_NS))
             else:
                 raise StoreError(f"{path.name} is a link, and an artifact must be self-contained")
@@ -89,8 +95,7 @@ class Staging:
             }
             for blob in self._hash()  # again, for whatever loading has changed
         }
-        for name in described:
-            check_file_name(name)
+        check_file_names(described)
         return described
 
     def _hash(self) -> list[FileBlob]:
@@ -110,27 +115,27 @@ class Staging:
             with path.open("ab") as file:
                 file.write(bytes(64 * 1024))
 
-    def publish(self, record: Record, encoded: bytes = b"", signature: bytes = b"") -> Entry:
+    def publish(self, manifest: Manifest, encoded: bytes = b"", signature: bytes = b"") -> Entry:
         """If another builder was quicker, its entry stands.
 
-        An entry from elsewhere keeps the exact bytes of its record, and their signature.
+        An entry from elsewhere keeps the exact bytes of its manifest, and their signature.
         """
-        store, digest = self._store, key_digest(record.key)
-        encoded = encoded or record.encode()
-        for name, content in ((RECORD, encoded), (SIGNATURE, signature)):
+        store, digest = self._store, key_digest(manifest.key)
+        encoded = encoded or manifest.encode()
+        for name, content in ((MANIFEST, encoded), (SIGNATURE, signature)):
             if content:
                 (self.entry / name).write_bytes(content)
                 with contextlib.suppress(PermissionError):
-                    os.chmod(self.entry / name, store.home.file_mode())
+                    os.chmod(self.entry / name, store.directory.file_mode())
         try:
-            self.entry.rename(store.home.folder("entries") / digest)
+            self.entry.rename(store.directory.folder("entries") / digest)
         except OSError:
             if other := store.find(digest):
                 return other
             raise
-        store.usage.add({"bytes": record.size + len(encoded)})
-        store.notes.forget("gone", digest)
-        store.relate(record)
+        store.usage.add({"bytes": manifest.size + len(encoded)})
+        store.hints.forget(GONE, digest)
+        store.relate(manifest)
         entry = store.read(digest)
         if entry is None:
             raise StoreError("the entry was removed as soon as it was stored")
@@ -138,52 +143,20 @@ class Staging:
         return entry
 
 
-def discard(home: Home, path: str | Path) -> None:
-    moved = _new_path(home)
-    os.rename(path, moved)
-    _delete(moved)
-
-
-def leftovers(home: Home) -> list[Path]:
-    """What builders left behind when they were killed."""
-    try:
-        paths = list(Path(home.path("staging")).iterdir())
-    except OSError:
-        return []
-    return [path for path in paths if _abandoned(path)]
-
-
-def _abandoned(path: Path) -> bool:
-    match = _NAME.fullmatch(path.name)
-    if match is None:
-        return False
-    # On Windows, os.kill has no harmless signal.
-    if match[1] == _process_space() and os.name != "nt":
-        try:
-            os.kill(int(match[2]), 0)
-        except OSError as error:
-            if isinstance(error, ProcessLookupError):
-                return True
-    try:
-        return time.time() - path.lstat().st_mtime > _ABANDONED_SECONDS
-    except OSError:
-        return False
-
-
-def _process_space() -> str:
-    """A name for the processes whose ids mean the same to this one."""
-    namespace = ""
-    with contextlib.suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return hex_digest(f"{platform.node()} {namespace}".encode(errors="replace"))[:16]
-
-
-def _new_path(home: Home) -> Path:
-    return home.folder("staging") / f"{_process_space()}-{os.getpid()}-{os.urandom(8).hex()}"
-
-
-def _delete(path: Path) -> None:
-    if path.is_symlink() or path.is_file():
-        path.unlink(missing_ok=True)
-    else:
-        shutil.rmtree(path, ignore_errors=True)
+def amend(store: Store, digest: str, change: Callable[[Path], None], max_size: int) -> bool:
+    """Replace an entry by a changed copy. Returns whether it did."""
+    with Staging(store) as staging:
+        if (entry := store.find(digest)) is None:
+            return False
+        shutil.copytree(entry.artifact, staging.artifact, dirs_exist_ok=True)
+        change(staging.artifact)
+        staging.finish_files()
+        manifest = entry.manifest._replace(files=staging.files(), created=store.clock())
+        check_size(manifest.size, max_size)
+        # Part of it still comes from elsewhere, and no signature covers the whole.
+        signature = UNSIGNED if Path(entry.folder, SIGNATURE).exists() else b""
+        same = manifest.files == entry.manifest.files
+        if same or not (entry.in_place() and store.remove(digest, None)):
+            return False
+        staging.publish(manifest, signature=signature)
+        return True

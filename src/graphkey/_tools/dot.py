@@ -7,12 +7,13 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from graphkey._base.errors import printable
-from graphkey._frontends.read import identify, value_types
-from graphkey._frontends.source import ModelLike, Source
+from graphkey._frontends.reading import identity_of, value_types
+from graphkey._frontends.registry import open_source
+from graphkey._frontends.source import ModelLike
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import ABSENT, Node, Port, Value, collector_paused
 from graphkey._identity.digests import Identity
-from graphkey._partition.partitions import Supports, split
+from graphkey._pieces.partitions import Supports, split
 from graphkey._tools.describe import describe_attribute, describe_tensor, shorten
 
 _HEADER = """digraph model {
@@ -32,7 +33,7 @@ def dot(source: ModelLike, *, names: bool = False, supports: Supports | None = N
     With `supports`, as for `partition`, each supported piece has a colour and the rest is grey.
     """
     with collector_paused():
-        identity = identify(Source(source))
+        identity = identity_of(open_source(source))
         pieces = [] if supports is None else split(identity, supports)
         shades = itertools.cycle(_PIECE_COLOURS)
         colours: dict[Node, str] = {}

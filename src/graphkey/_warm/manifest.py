@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphkey._backends.registry import backend_names
+from graphkey._backends.registry import BACKENDS
 from graphkey._base.errors import UsageError, unknown_name
 from graphkey._base.settings import read_toml
 from graphkey._base.units import parse_shape
@@ -52,8 +52,8 @@ def _tasks(shared: dict[str, Any], own: Any, folder: Path) -> list[Task]:
     options = _typed(table.get("options", {}), dict, "options is a table for each backend")
     backends = _listed(table.get("backends", "onnxruntime"))
     for name in (*backends, *options):
-        if name not in backend_names():
-            raise unknown_name("backend", str(name), backend_names())
+        if name not in BACKENDS.names():
+            raise unknown_name("backend", str(name), BACKENDS.names())
     shape_sets = [
         {
             name: parse_shape(shape)

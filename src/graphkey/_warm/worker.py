@@ -10,12 +10,14 @@ import time
 from pathlib import Path
 from typing import Any
 
+from graphkey._api import Cache
 from graphkey._backends.registry import find_backend
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import StoreError, UsageError, one_line
 from graphkey._base.settings import Settings
-from graphkey._cache.cache import Cache
-from graphkey._cache.shelf import Shelf
+from graphkey._pieces.incremental import entry_keys
+from graphkey._remote.tier import Remote
+from graphkey._store.entries import Entry, Store
 
 
 def in_subprocess(job: dict[str, Any]) -> dict[str, Any]:
@@ -55,27 +57,39 @@ def _warm(job: dict[str, Any]) -> dict[str, Any]:
             "detail": reason,
         }
 
-    tier = Shelf(settings).remote_tier if settings.remote else None
-    remote = tier.remote if tier else None
+    store = Store.open(settings) if settings.remote else None
+    remote = Remote(settings, store).require_trust() if store else None
     if remote and job["for_others"]:
         if not remote.takes_uploads:
             raise UsageError(f"this worker cannot publish to {remote.name}. Give it a signing key.")
-        if not (modes["incremental"] or modes["weights"] == "separate"):
-            outcome, reason, _ = cache.explain(*arguments)
-            if outcome == "hit" and "remote" in reason:  # no need to download it
-                return {"status": "cached", "detail": reason}
+        outcome, _, key = cache.explain(*arguments, **modes)
+        if outcome == "hit" and key and not remote.lacks(key):  # no need to download it
+            return {"status": "cached", "detail": "found in the remote cache"}
     result = cache.compile(*arguments, **modes)
     if result.outcome == "bypass" or result.key is None:
         return {"status": "failed", "detail": result.reason}
-    detail = result.reason
-    if remote and remote.takes_uploads:
-        keys = [result.key] if result.path else result.key.components.values()
+    uploaded = False
+    if store and remote and remote.takes_uploads:
         try:
-            if sum(map(remote.ensure, dict.fromkeys(keys))):
-                detail += "; uploaded"
+            lacking = list(filter(remote.lacks, entry_keys(result.key)))
+            # What came here unsigned cannot be signed, so it is built anew.
+            if doubtful := [k for k in lacking if not remote.would_be_trusted(_entry(store, k))]:
+                for digest in doubtful:
+                    store.remove(digest, "unsigned")
+                result = cache.compile(*arguments, **modes)
+            for digest in lacking:
+                remote.upload(_entry(store, digest))
         except StoreError as error:
             return {"status": "failed", "detail": f"not uploaded to {remote.name}: {error}"}
-    return {"status": "cached" if result.outcome == "hit" else "built", "detail": detail}
+        uploaded = bool(lacking)
+    status = "cached" if result.outcome == "hit" else "built"
+    return {"status": status, "detail": result.reason + "; uploaded" * uploaded}
+
+
+def _entry(store: Store, digest: str) -> Entry:
+    if (entry := store.find(digest)) is None:
+        raise StoreError("the entry was evicted before it could be uploaded")
+    return entry
 
 
 def _main() -> None:

@@ -16,7 +16,6 @@ from graphkey._backends.hardware import cpu
 from graphkey._backends.protocol import Backend, Details
 from graphkey._backends.request import Request, check_inputs
 from graphkey._base.errors import missing_extra
-from graphkey._keys.key import option_text
 
 MODULE, ENTRY_POINT = "model.vmfb", "main"
 _DEFAULT_FLAGS = {
@@ -37,6 +36,9 @@ class Options(NamedTuple):
 
 class Iree(Backend):
     """Options are `iree-compile` flags, by name or as `flags`, and the run-time `driver`."""
+
+    # It compiles graphkey's own rewrite of a model, in which these are gone.
+    overlooked_quirks = ("over 2 GB", "external shapes", "an unsorted subgraph")
 
     def version(self) -> str:
         # A device with the runtime alone can use what the compiler of its version made.
@@ -60,12 +62,13 @@ class Iree(Backend):
         return Options(defaults + flags, driver)
 
     def keyed_options(self, options: Options) -> Mapping[str, str]:
-        return {"flags": " ".join(map(option_text, options.flags))}
+        return {"flags": " ".join(map(self.option_text, options.flags))}
 
     def target(self, options: Options) -> Mapping[str, str]:
         # Flags that name a CPU are keyed already, so such an artifact serves a whole fleet.
-        # A response file may hold any flag, "host" among them.
-        follows_host = any(re.search("=(host|native)|^@", flag) for flag in options.flags)
+        # A flag's value may be the next word, and a file of flags may hold any of them.
+        pattern = r"(^|[=\s,])(host|native)\b|^@|^-+flagfile"
+        follows_host = any(re.search(pattern, flag) for flag in options.flags)
         return cpu() if follows_host else {"system": cpu()["system"]}
 
     def supports(self, domain: str, operator: str) -> bool:
@@ -76,10 +79,7 @@ class Iree(Backend):
             from graphkey._backends.iree.compiler import compile_model
         except ImportError as error:
             raise missing_extra("compiling with IREE", "iree") from error
-        with request._temporary_folder() as scratch:
-            compile_model(
-                request._model(), ENTRY_POINT, request.options.flags, scratch, folder / MODULE
-            )
+        compile_model(request, ENTRY_POINT, request.options.flags, folder / MODULE)
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
         config = _config(request.options.driver, os.getpid())
@@ -87,18 +87,16 @@ class Iree(Backend):
         return iree.runtime.load_vm_module(module, config)
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        outputs = self._run_keeping(request, loaded, inputs)
+        outputs = self.run_piece(request, loaded, inputs)
         # Copies, so that no array is left pointing into a device that is gone.
         arrays = {name: np.array(output.to_host()) for name, output in outputs.items()}
-        for name, dtype in zip(request.outputs, request._summary.output_dtypes, strict=True):
+        for name, dtype in zip(request.outputs, request.summary.output_dtypes, strict=True):
             # IREE's integers have no sign, and come as signed.
             if dtype == f"u{arrays[name].dtype}":
                 arrays[name] = arrays[name].view(dtype)
         return arrays
 
-    def _run_keeping(
-        self, request: Request, loaded: Any, inputs: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def run_piece(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         names = request.inputs
         check_inputs(inputs, names, set(names))
         results = loaded[ENTRY_POINT](*(inputs[name] for name in names))

@@ -8,25 +8,23 @@ import onnx.inliner
 from iree.compiler import ir, tools
 from iree.compiler.extras import onnx_importer
 
+from graphkey._backends.request import Request
 from graphkey._frontends.onnx.encoder import Encoder
 from graphkey._frontends.onnx.inference import graphs_in, upgraded
 from graphkey._graph.model import Model
 
 
-def compile_model(
-    model: Model, entry_point: str, flags: list[str], scratch: Path, output: Path
-) -> None:
-    proto = _prepared(model)
-    # The entry point is named after the graph, and a twin's graph may have any name.
+def compile_model(request: Request, entry_point: str, flags: list[str], output: Path) -> None:
+    proto = _prepared(request.read_model())
+    # The entry point is named after the graph, which an equivalent model may call anything.
     proto.graph.name = entry_point
     info = onnx_importer.ModelInfo(proto)
     module = info.create_module(context=ir.Context()).operation
     onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
-    with open(scratch / "model.mlirbc", "wb") as file:
-        module.write_bytecode(file)
-    tools.compile_file(
-        str(scratch / "model.mlirbc"), output_file=str(output), input_type="onnx", extra_args=flags
-    )
+    with request.temporary_folder() as scratch:
+        with open(path := str(scratch / "model.mlirbc"), "wb") as file:
+            module.write_bytecode(file)
+        tools.compile_file(path, output_file=str(output), input_type="onnx", extra_args=flags)
 
 
 def _prepared(model: Model) -> Any:

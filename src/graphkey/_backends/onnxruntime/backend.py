@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
-from graphkey._backends.hardware import cpu
+from graphkey._backends.hardware import cpu, float_mode
 from graphkey._backends.onnxruntime import optimized, providers
-from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
+from graphkey._backends.onnxruntime.options import CONFIG, DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.sessions import (
+    FLUSH_DENORMALS,
+    as_the_callers,
     interface,
     open_session,
     quiet_options,
     run_session,
+    settle_float_mode,
 )
-from graphkey._backends.protocol import Backend, Details, Recipe, Runner
+from graphkey._backends.protocol import Backend, Details, Made, Recipe
 from graphkey._backends.request import Request
-from graphkey._base.digest import encode
 from graphkey._base.errors import UncacheableError
 from graphkey._base.paths import as_path
-from graphkey._frontends.source import Source
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -38,8 +39,14 @@ _HOW_TO_LOAD = {
 }
 
 
+class _ProviderMissingError(UncacheableError):
+    worth_a_warning = True
+
+
 class OnnxRuntime(Backend):
-    formats = ("onnx", "ort")
+    formats = ("onnx", "ort", "unread")
+    registered_name = "onnxruntime"
+    loads_from_text = True
 
     def version(self) -> str:
         return str(onnxruntime.__version__)
@@ -53,21 +60,34 @@ class OnnxRuntime(Backend):
         return options.keyed()
 
     def target(self, options: Setup) -> Mapping[str, str]:
-        target = {**cpu(), "runtime build": _build()}
+        mode, flush = float_mode(), options.config.get(FLUSH_DENORMALS, "0")
+        if mode or flush != "0":
+            settle_float_mode(flush)
+            mode = float_mode()
+        target = {**cpu(), **mode, "runtime build": _build()}
         for name, provider in providers.accelerators(options.providers).items():
             target |= provider.target(name, options.providers[name])
         return target
 
     def needs_names(self, request: Request) -> bool:
         setup: Setup = request.options
-        if "com.microsoft.EPContext" in request._summary.operators:
+        if "com.microsoft.EPContext" in request.summary.operators:
             raise UncacheableError("the model is compiled already: it holds EPContext nodes")
         # onnxruntime's releases differ on whether that option also moves a file's data.
-        source, folder = request._source, setup.config.get(DATA_FOLDER)
+        source, folder = request.source, setup.config.get(DATA_FOLDER)
         if folder and source.companions and (source.path or folder != source.data_folder):
             raise UncacheableError(f"{DATA_FOLDER} is understood only for a session from bytes")
-        profiled = providers.profiled_values(setup.providers)
-        return setup.refers_to_names() or not profiled <= request._summary.input_shapes.keys()
+        profiled = (
+            providers.profiled_values(setup.providers)
+            if providers.TENSORRT in setup.providers
+            else set()
+        )
+        return setup.refers_to_names() or not profiled <= request.summary.input_shapes.keys()
+
+    def key_revision(self, request: Request) -> int:
+        # Revision 1 did not key the float mode, nor check that an accelerator had loaded.
+        folds = request.summary.facts.get("may fold to denormals")
+        return 2 if folds or providers.accelerators(request.options.providers) else 1
 
     def supports(self, domain: str, operator: str) -> bool:
         return domain in ("", "ai.onnx.ml", "com.microsoft")
@@ -84,39 +104,43 @@ class OnnxRuntime(Backend):
     def how_to_load(self, details: Details) -> str:
         return _HOW_TO_LOAD[details["form"]]
 
-    def build(self, request: Request, folder: Path) -> Details | None:
+    def build(self, request: Request, folder: Path) -> Made:
         return next(iter(self.recipes(request)))(request, folder)
 
-    def load(self, request: Request, folder: Path, details: Details) -> Any:
-        return self._load_at(request, str(folder), details)
-
-    def _load_at(self, request: Request, folder: str, details: Details) -> Any:
+    def load(self, request: Request, folder: Path | str, details: Details) -> Any:
         if details["form"] in ("ort", "onnx"):
-            session = optimized.load(request, folder, details)
+            session = optimized.load(request, str(folder), details)
         else:
             from graphkey._backends.onnxruntime import compiled
 
-            session = compiled.load(request, as_path(folder), details)
-        if "interface" in details:
-            found = interface(session)
-            for part, expected in details["interface"].items():
-                if found[part] != expected:
-                    raise UncacheableError(f"saving the model changes its {part}")
-        return _as_the_callers(session, request)
+            session = compiled.load(request, as_path(str(folder)), details)
+        # onnxruntime goes on with the CPU when a provider fails to load, and only logs that.
+        for name in providers.accelerators(request.options.providers):
+            if name not in session.get_providers():
+                raise _ProviderMissingError(f"{name} did not load, so onnxruntime runs without it")
+        found = interface(session)
+        for part, expected in details.get("interface", {}).items():
+            if found[part] != expected:
+                raise RuntimeError(f"saving the model changes its {part}")
+        return as_the_callers(session, request)
 
     def load_plain(self, request: Request) -> Any:
         setup: Setup = request.options
         with optimized.model_input(request) as model:
-            session = open_session(model, setup, setup.callers_options())
-        return _as_the_callers(session, request)
+            if request.summary.format == "unread":  # it is likely to be refused, and that is logged
+                open_session(model, setup, quiet_options(setup))
+            session = open_session(model, setup, setup.opaque or setup.session_options())
+        return as_the_callers(session, request)
 
-    def _load_unreadable(self, source: Source, options: Setup) -> tuple[Any, Runner] | None:
-        model = source.path or source.main.whole()
-        try:
-            open_session(model, options, quiet_options(options))  # a refusal would be logged
-        except Exception:
-            return None
-        return open_session(model, options, options.callers_options()), run_session
+    def describe_ports(self, loaded: Any) -> object:
+        return interface(loaded)
+
+    def piece_options(self, options: Setup, *, own_threads: bool) -> Setup:
+        # An idle piece's threads would otherwise spin while the next piece runs.
+        calls = [*options.calls, (CONFIG, ("session.force_spinning_stop", "1"))]
+        threads = options.properties["intra_op_num_threads"] or int(not own_threads)
+        properties = options.properties | {"intra_op_num_threads": threads}
+        return options._replace(calls=calls, properties=properties)
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return run_session(loaded, inputs)
@@ -127,19 +151,3 @@ def _build() -> str:
     """Nightly, GPU and home-made builds can share a version number."""
     built = onnxruntime.get_build_info().removeprefix("ORT Build Info: ")
     return f"{getattr(onnxruntime, 'package_name', '')} {built}".strip()
-
-
-def _as_the_callers(session: Any, request: Request) -> Any:
-    """The artifact may come from a twin with another name and other metadata."""
-    source, setup = request._source, request.options
-    metadata = session.get_modelmeta()
-    for name, value in request._summary.metadata.items():
-        if isinstance(value, dict):
-            value = {encode(key): encode(text) for key, text in value.items()}
-        setattr(metadata, name, encode(value) if isinstance(value, str) else value)
-    session._model_path = source.name if source.path else None
-    session._model_bytes = source.held
-    session._sess_options = session._sess_options_initial = setup.callers_options()
-    if source.path or source.held:  # falling back starts again from the model
-        session.enable_fallback()
-    return session

@@ -12,8 +12,13 @@ from typing import Any
 from graphkey._backends.onnxruntime.optimized import model_input
 from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.providers import accelerators, effective_options
-from graphkey._backends.onnxruntime.sessions import interface, open_session, quiet_options
-from graphkey._backends.protocol import Details, Recipe
+from graphkey._backends.onnxruntime.sessions import (
+    as_the_callers,
+    interface,
+    open_session,
+    quiet_options,
+)
+from graphkey._backends.protocol import Details, Made, Recipe
 from graphkey._backends.request import Amend, Request
 from graphkey._base.errors import UncacheableError
 
@@ -23,11 +28,11 @@ WATCH_SECONDS = 5.0
 
 def recipes(request: Request, name: str) -> list[Recipe]:
     provider = accelerators(request.options.providers)[name]
-    if request._summary.format != "onnx":
+    if request.summary.format != "onnx":
         return []
     found: list[Recipe] = []
     # A context model renumbers the nodes left on the CPU, and so their random draws.
-    if provider.makes_contexts and not request._summary.draws:
+    if provider.makes_contexts and not request.summary.draws:
         found.append(_save_context)
     if provider.folder_option:
         found.append(functools.partial(_fill_folder, name))
@@ -39,7 +44,7 @@ def load(request: Request, folder: Path, details: Details) -> Any:
     options = setup.session_options({DATA_FOLDER: None, "session.load_model_format": None})
     if details["form"] == "context":
         return open_session(folder / _MODEL, setup, options)
-    engines = _PrivateEngines(folder / _ENGINES, request._amend)
+    engines = _PrivateEngines(folder / _ENGINES, request.amend)
     try:
         providers = _with_folder(setup, details["provider"], engines.folder)
         session = open_session(folder / _MODEL, setup, options, providers)
@@ -50,26 +55,26 @@ def load(request: Request, folder: Path, details: Details) -> Any:
     return session
 
 
-def _save_context(request: Request, folder: Path) -> Details:
+def _save_context(request: Request, folder: Path) -> Made:
     config = {
         "ep.context_enable": "1",
         "ep.context_file_path": str(folder / _MODEL),
         "ep.context_embed_mode": "0",
     }
     with model_input(request) as model:
-        session = open_session(model, request.options, quiet_options(request.options, config))
+        session = open_session(model, request.options, request.options.session_options(config))
     if not (folder / _MODEL).exists():
-        raise UncacheableError("the provider wrote no context model")
-    return {"form": "context", "interface": interface(session)}
+        raise RuntimeError("the provider wrote no context model")
+    return {"form": "context", "interface": interface(session)}, as_the_callers(session, request)
 
 
 def _fill_folder(name: str, request: Request, folder: Path) -> Details:
     """Providers name an engine after the model's file and nodes, so the model is kept with it."""
-    from graphkey._frontends.onnx.writer import save
-
-    source, setup = request._source, request.options
+    source, setup = request.source, request.options
     if request.shapes or source.companions:
-        save(request._model(), folder / _MODEL, durable=False)
+        with request.model_file(request.read_model()) as path:
+            for written in path.parent.iterdir():
+                written.rename(folder / written.name)
     else:
         source.main.copy_to(folder / _MODEL)
     (folder / _ENGINES).mkdir()

@@ -30,7 +30,7 @@ _HEAVY_BYTES, _HEAVY_BYTES_A_NODE = 32_000_000, 100_000
 
 
 def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
-    summary = request._summary
+    summary = request.summary
     # Fixing its shapes, or asking for ONNX, makes an `.ort` file ONNX again.
     if summary.format == "ort" and not request.shapes and request.options.form != "onnx":
         return [_copy]
@@ -46,8 +46,8 @@ def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
 
 def _forms(request: Request, *, on_cpu: bool) -> list[str]:
     """The forms that would behave as the model does, best first."""
-    summary, asked = request._summary, request.options.form
-    possible = ["ort", "onnx"] if on_cpu and request._source.size < _ORT_MAX_BYTES else ["onnx"]
+    summary, asked = request.summary, request.options.form
+    possible = ["ort", "onnx"] if on_cpu and request.source.size < _ORT_MAX_BYTES else ["onnx"]
     if asked:
         return [form for form in possible if form == asked]
     # Unseeded random operators take their seed from their node's index, which only `.ort` keeps.
@@ -61,7 +61,7 @@ def _forms(request: Request, *, on_cpu: bool) -> list[str]:
 
 @contextlib.contextmanager
 def model_input(request: Request) -> Iterator[Path | bytes]:
-    source = request._source
+    source = request.source
     if isinstance(source.main, MemoryBlob) and not request.shapes and source.size < 2**31:
         yield source.main.whole()
     else:
@@ -71,10 +71,12 @@ def model_input(request: Request) -> Iterator[Path | bytes]:
 
 def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Path) -> Details:
     setup: Setup = request.options
+    # onnxruntime would move a list of sizes out to the data file, and then refuse to read it there.
+    least_bytes = max(1024, int(request.summary.facts["largest shape constant"]) + 1)
     config: dict[str, str | None] = {
         "session.save_model_format": form.upper(),
         "session.optimized_model_external_initializers_file_name": _DATA_NAME,
-        "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
+        "session.optimized_model_external_initializers_min_size_in_bytes": str(least_bytes),
     }
     if "session.save_external_prepacked_constant_initializers" not in setup.config:
         # This session never runs, so packing weights for its kernels would be wasted.
@@ -83,12 +85,12 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
         config[DATA_FOLDER] = None
     options = quiet_options(setup, config, optimized_model_filepath=str(folder / f"model.{form}"))
     if upgrade:
-        model = request._model()
+        model = request.read_model()
         model.ir_version = 4
         if not plain:
             with model_input(request) as original:
                 plain |= interface(open_session(original, setup, quiet_options(setup)))
-    with request._written(model) if upgrade else model_input(request) as given:
+    with request.model_file(model) if upgrade else model_input(request) as given:
         session = open_session(given, setup, options)
     if not upgrade:
         plain |= interface(session)
@@ -97,7 +99,7 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
 
 def _copy(request: Request, folder: Path) -> Details:
     """An `.ort` file is compiled already, but only a copy that never changes is safe to map."""
-    request._source.main.copy_to(folder / "model.ort")
+    request.source.main.copy_to(folder / "model.ort")
     return {"form": "ort", "as_given": True}
 
 

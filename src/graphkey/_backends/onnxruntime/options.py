@@ -8,11 +8,21 @@ from typing import Any, NamedTuple, Self
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as wrapper
 
-from graphkey._backends.onnxruntime.providers import CPU, RUN_TIME_OPTIONS, effective_options
-from graphkey._backends.onnxruntime.recording import PROPERTIES, Call, SessionOptions, history
+from graphkey._backends.keying import environment, option_text
+from graphkey._backends.onnxruntime.providers import (
+    CPU,
+    HARMLESS_VARIABLES,
+    RUN_TIME_OPTIONS,
+    effective_options,
+)
+from graphkey._backends.onnxruntime.recording import (
+    PROPERTIES,
+    MethodCall,
+    SessionOptions,
+    histories,
+)
 from graphkey._base.digest import file_digest, hex_digest
 from graphkey._base.errors import UncacheableError
-from graphkey._keys.key import environment, option_text
 
 CONFIG = "add_session_config_entry"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -52,7 +62,7 @@ class OpaqueOptionsError(UncacheableError):
 
 class Setup(NamedTuple):
     properties: dict[str, Any]
-    calls: list[Call]
+    calls: list[MethodCall]
     providers: dict[str, dict[str, str]]
     disabled_optimizers: frozenset[str] = frozenset()
     opaque: Any = None  # the caller's SessionOptions, if its history is unknown
@@ -63,7 +73,7 @@ class Setup(NamedTuple):
         cls, options: Any, providers: Any, provider_options: Any, disabled_optimizers: Any
     ) -> Self:
         options = SessionOptions() if options is None else options
-        calls = history(options)
+        calls = histories.get(options)
         names, settings = wrapper.check_and_normalize_provider_args(
             providers, provider_options, onnxruntime.get_available_providers()
         )
@@ -118,7 +128,9 @@ class Setup(NamedTuple):
             keyed["artifact_format"] = self.form
         if self.disabled_optimizers:
             keyed["disabled_optimizers"] = option_text(self.disabled_optimizers)
-        return keyed | environment("ORT_", except_for=_RUN_TIME_VARIABLES)
+        return keyed | environment(
+            "ORT_", except_for=_RUN_TIME_VARIABLES, harmless=HARMLESS_VARIABLES
+        )
 
     def refers_to_names(self) -> bool:
         config = self.config
@@ -135,10 +147,6 @@ class Setup(NamedTuple):
                 for name in config
             )
         )
-
-    def callers_options(self) -> Any:
-        """The caller's own SessionOptions if its history is unknown, and else a copy."""
-        return self.opaque or self.session_options()
 
     def session_options(self, config: Mapping[str, str | None] = {}, **properties: Any) -> Any:
         """A new SessionOptions like the caller's, with overrides. None drops a config entry."""
@@ -172,6 +180,9 @@ def _keyed_call(name: str, arguments: tuple[Any, ...]) -> tuple[str, str]:
             raise UncacheableError(
                 f"the added initializer {arguments[0]!r} is unreadable"
             ) from error
-        described = f"{arguments[1].data_type()} {array.shape} {hex_digest(array.tobytes())}"
+        if array.dtype.hasobject:  # its bytes are addresses
+            raise UncacheableError(f"the added initializer {arguments[0]!r} holds strings")
+        shape = "(" + ", ".join(map(str, array.shape)) + ",)"[array.ndim != 1 :]
+        described = f"{arguments[1].data_type()} {shape} {hex_digest(array.tobytes())}"
         return f"initializer {arguments[0]}", described
     raise UncacheableError(f"SessionOptions.{name} was called, and its effect cannot be keyed")

@@ -1,6 +1,7 @@
 """What graphkey knows of each execution provider. One that is not listed is a bypass."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -21,6 +22,28 @@ RUN_TIME_OPTIONS = frozenset(
 # Each writes files of its own, or makes an engine that needs more than its folder.
 _TENSORRT_UNCACHEABLE = """trt_dump_ep_context_model trt_dump_subgraphs trt_onnx_bytestream
     trt_weight_stripped_engine_enable trt_engine_decryption_enable""".split()
+# With no options, TensorRT's provider reads these, after ORT_TENSORRT_. It ignores them once it
+# has any option, and graphkey adds some, so each is passed as the option of the same meaning.
+_TENSORRT_SWITCHES = {
+    "FP16_ENABLE": "trt_fp16_enable",
+    "INT8_ENABLE": "trt_int8_enable",
+    "INT8_USE_NATIVE_CALIBRATION_TABLE": "trt_int8_use_native_calibration_table",
+    "DLA_ENABLE": "trt_dla_enable",
+    "ENGINE_CACHE_ENABLE": "trt_engine_cache_enable",
+    "LAYER_NORM_FP32_FALLBACK": "trt_layer_norm_fp32_fallback",
+}
+_TENSORRT_NUMBERS = {
+    "DLA_CORE": "trt_dla_core",
+    "MAX_PARTITION_ITERATIONS": "trt_max_partition_iterations",
+    "MAX_WORKSPACE_SIZE": "trt_max_workspace_size",
+    "MIN_SUBGRAPH_SIZE": "trt_min_subgraph_size",
+}
+_TENSORRT_PATHS = {
+    "CACHE_PATH": "trt_engine_cache_path",
+    "INT8_CALIBRATION_TABLE_NAME": "trt_int8_calibration_table_name",
+}
+_TENSORRT_PREFIX = "ORT_TENSORRT_"
+HARMLESS_VARIABLES = [_TENSORRT_PREFIX + name for name in _TENSORRT_NUMBERS]
 
 
 class Provider(NamedTuple):
@@ -69,6 +92,24 @@ def _openvino(name: str, options: Options) -> Mapping[str, str]:
         **_listed_devices(name, options),
         "openvino": " ".join(bundled or installed),
         "openvino device": options.get("device_id", ""),
+        **_intel_devices(folder, options.get("device_type", "")),
+    }
+
+
+def _intel_devices(folder: str, device_type: str) -> dict[str, str]:
+    """The device that is named. If the choice is left to OpenVINO, all that it could choose."""
+    from graphkey._backends import intel
+
+    if device_type.startswith("CPU"):
+        return {}
+    bundled = os.path.join(folder, "libopenvino_c.so")
+    core = intel.native_core(bundled if os.path.exists(bundled) else "openvino_c.dll")
+    named = re.fullmatch(r"((?:GPU|NPU)(?:\.\d+)?)(?:_FP\d+)?", device_type)
+    devices = [named[1]] if named else [device for device in core.devices() if device != "CPU"]
+    return {
+        f"{device} {name}": text
+        for device in devices
+        for name, text in intel.describe_device(device, core.ask).items()
     }
 
 
@@ -97,12 +138,30 @@ def accelerators(requested: Mapping[str, Options]) -> dict[str, Provider]:
 
 def effective_options(name: str, options: Options) -> dict[str, str]:
     """TensorRT looks for its calibration table in the engine folder, which graphkey replaces."""
+    if name == TENSORRT and not options:
+        options = _tensorrt_variables()
     effective = dict(options)
     if name == TENSORRT and (table := options.get("trt_int8_calibration_table_name")):
-        cached = options.get("trt_engine_cache_enable", "").lower() in ("1", "true")
-        folder = options.get("trt_engine_cache_path", "") if cached else ""
+        folder = options.get("trt_engine_cache_path", "")
         effective["trt_int8_calibration_table_name"] = os.path.abspath(os.path.join(folder, table))
     return effective
+
+
+def _tensorrt_variables() -> dict[str, str]:
+    options = {}
+    for variable, value in os.environ.items():
+        if variable.startswith(_TENSORRT_PREFIX) and value:
+            name = variable.removeprefix(_TENSORRT_PREFIX)
+            if name in _TENSORRT_SWITCHES and value.isdigit():
+                options[_TENSORRT_SWITCHES[name]] = str(int(value) != 0)
+            elif name in _TENSORRT_PATHS or (name in _TENSORRT_NUMBERS and value.isdigit()):
+                options[(_TENSORRT_NUMBERS | _TENSORRT_PATHS)[name]] = value
+            else:
+                raise UncacheableError(
+                    f"the provider would ignore {variable} once graphkey adds options to it. "
+                    "Pass that setting as a provider option"
+                )
+    return options
 
 
 def profiled_values(requested: Mapping[str, Options]) -> set[str]:

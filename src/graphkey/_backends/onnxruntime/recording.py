@@ -7,7 +7,7 @@ from typing import Any
 
 import onnxruntime
 
-Call = tuple[str, tuple[Any, ...]]
+MethodCall = tuple[str, tuple[Any, ...]]
 
 _NATIVE = onnxruntime.SessionOptions
 _GETTERS = ("get_", "has_")
@@ -23,18 +23,14 @@ _NATIVE_INIT = _NATIVE.__init__
 # Taken here, as this module is always imported before `graphkey.install()` replaces it.
 create_natively = onnxruntime.InferenceSession._create_inference_session
 
-_histories: weakref.WeakKeyDictionary[Any, list[Call]] = weakref.WeakKeyDictionary()
-
-
-def history(options: Any) -> list[Call] | None:
-    """The calls made on `options`, or None if nobody was watching."""
-    return _histories.get(options)
+# The calls made on each SessionOptions that somebody was watching.
+histories: weakref.WeakKeyDictionary[Any, list[MethodCall]] = weakref.WeakKeyDictionary()
 
 
 def record_calls(options_class: type[Any]) -> None:
     def start(self: Any) -> None:
         _NATIVE_INIT(self)
-        _histories[self] = []
+        histories[self] = []
 
     options_class.__init__ = start
     for name, method in _METHODS.items():
@@ -45,7 +41,7 @@ def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(self: Any, *arguments: Any, **named: Any) -> Any:
         result = method(self, *arguments, **named)
-        if (calls := _histories.get(self)) is not None:
+        if (calls := histories.get(self)) is not None:
             # Nobody knows how to repeat a call by keywords, and an unknown name says so.
             copied = tuple(dict(item) if isinstance(item, dict) else item for item in arguments)
             calls.append((f"{name} with keywords" if named else name, copied))

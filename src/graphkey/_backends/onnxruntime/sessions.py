@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
 from graphkey._backends.onnxruntime.options import Setup
-from graphkey._backends.onnxruntime.recording import create_natively
+from graphkey._backends.onnxruntime.recording import SessionOptions, create_natively
+from graphkey._backends.request import Request
+from graphkey._base.digest import ESCAPED
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 FATAL_ONLY = 4
+FLUSH_DENORMALS = "session.set_denormal_as_zero"
 
 
 class NativeSession(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -55,12 +59,45 @@ def run_session(session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def interface(session: Any) -> dict[str, Any]:
-    def described(arguments: Any) -> list[Any]:
-        return [[argument.name, argument.type, list(argument.shape)] for argument in arguments]
-
+    ports = {
+        "inputs": session.get_inputs(),
+        "outputs": session.get_outputs(),
+        "overridable initializers": session.get_overridable_initializers(),
+    }
     return {
-        "inputs": described(session.get_inputs()),
-        "outputs": described(session.get_outputs()),
-        "overridable initializers": described(session.get_overridable_initializers()),
+        **{
+            part: [[a.name, a.type, list(a.shape)] for a in listed]
+            for part, listed in ports.items()
+        },
         "providers": list(session.get_providers()),
     }
+
+
+def settle_float_mode(flush: str) -> None:
+    """The first session of a process sets its thread to flush denormals, or not to, for good.
+
+    This lets that happen before the mode is keyed. The session need not load for it.
+    """
+    options = SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    options.add_session_config_entry(FLUSH_DENORMALS, flush)
+    with contextlib.suppress(Exception):
+        NativeSession(b"\0", options, enable_fallback=0, read_config_from_model=0)
+
+
+def as_the_callers(session: Any, request: Request) -> Any:
+    """The artifact may come from an equivalent model, with another name and other metadata."""
+    source, setup = request.source, request.options
+    metadata = session.get_modelmeta()
+    for name, value in request.summary.metadata.items():
+        if isinstance(value, dict):
+            value = {
+                k.encode("utf-8", ESCAPED): v.encode("utf-8", ESCAPED) for k, v in value.items()
+            }
+        setattr(metadata, name, value.encode("utf-8", ESCAPED) if isinstance(value, str) else value)
+    session._model_path = source.name if source.path else None
+    session._model_bytes = None if source.path else source.held
+    session._sess_options = session._sess_options_initial = setup.opaque or setup.session_options()
+    if source.path or source.held:  # falling back starts again from the model
+        session.enable_fallback()
+    return session

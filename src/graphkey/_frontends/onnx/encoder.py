@@ -13,6 +13,7 @@ from graphkey._frontends.onnx.reader import PROTOBUF_MAX_BYTES
 from graphkey._frontends.onnx.schema import ATTRIBUTE_TYPES, CLASSES, dtype_number
 from graphkey._frontends.onnx.tensors import DATA_FIELDS
 from graphkey._frontends.onnx.types import type_message
+from graphkey._frontends.onnx.uses import kept_inline
 from graphkey._frontends.onnx.wire import LARGE_BYTES, field_header
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import Attribute, Function, Model, Node, Operator, Port, Value
@@ -40,6 +41,7 @@ class Encoder:
             )
         self.external: list[tuple[int, Blob]] = []
         self._data_name = data_name
+        self._inline = kept_inline(model) if data_name else set()
         self._keep_external = keep_external
         self._ir_version = model.ir_version
         self._attributes: dict[Operator, Pieces] = {}
@@ -81,12 +83,13 @@ class Encoder:
         as_nodes = [v for v in graph.constants if v.origin is not None or (old and not top)]
         stored = [v for v in graph.constants if v.origin is None and (top or not old)]
         pieces = [*self._nodes(layout, as_nodes, 1), message.SerializeToString()]
-        named = [(port.value.name, port.default) for port in graph.inputs]
-        for name, tensor in named + [(value.name, value.tensor) for value in stored]:
+        held = [(port.value, port.default) for port in graph.inputs]
+        for value, tensor in held + [(value, value.tensor) for value in stored]:
             if tensor is not None and tensor.sparse:
-                pieces += _field(15, self._sparse(tensor, name))
+                pieces += _field(15, self._sparse(tensor, value.name))
             elif tensor is not None:
-                pieces += _field(5, self._tensor(tensor, name, may_move=True))
+                may_move = value not in self._inline
+                pieces += _field(5, self._tensor(tensor, value.name, may_move=may_move))
         listed = [Port(v, v.tensor.type) for v in stored if old and v.tensor]
         pieces += self._ports(11, graph.inputs + listed)
         return pieces + self._ports(12, graph.outputs) + self._ports(13, graph.annotations)

@@ -10,11 +10,8 @@ import onnx.version_converter
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.types import read_type
 from graphkey._frontends.onnx.writer import to_bytes
-from graphkey._graph.copy import Copier
-from graphkey._graph.layout import Layout
-from graphkey._graph.model import Model, Node, Value
+from graphkey._graph.model import Model
 from graphkey._graph.types import ValueType
-from graphkey._identity.digests import Identity
 
 # Shapes that a graph computes are followed only in later opsets, and IREE needs those as well.
 _LOWEST_OPSET = 17
@@ -41,20 +38,11 @@ def graphs_in(proto: Any) -> list[Any]:
     return graphs
 
 
-def infer_types(identity: Identity) -> dict[Value, ValueType]:
-    """Infers on a canonical copy without its weights, so that no disguise changes the answer."""
-    model, graph = identity.model, identity.model.graph
-
-    def order(layout: Layout) -> list[Node]:
-        # A dead node inside a live one can read a dead value, which then has to come first.
-        return layout.after_operands(identity.ordered(layout))
-
-    copier = Copier(order, prefix="graphkey/")
-    copy = copier.graph(identity.layout, graph.inputs, order(identity.layout), graph.outputs)
-    copier.annotate(copy, graph)
+def infer_types(model: Model) -> dict[str, ValueType]:
+    """Infers without the weights."""
     # What can be overridden says nothing of a shape.
-    copy.inputs = [replace(port, default=None) for port in copy.inputs]
-    bare = Model("onnx", copy, max(model.ir_version, 4), model.opsets, model.functions)
+    graph = replace(model.graph, inputs=[replace(p, default=None) for p in model.graph.inputs])
+    bare = replace(model, graph=graph, ir_version=max(model.ir_version, 4))
     try:
         proto = upgraded(onnx.load_from_string(to_bytes(bare, "absent")))
         inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
@@ -71,11 +59,7 @@ def infer_types(identity: Identity) -> dict[Value, ValueType]:
                     read_type(CLASSES["Type"].FromString(encoded))
                 )
             by_name[info.name] = parsed[encoded]
-    return {
-        value: by_name[copied.name]
-        for value, copied in copier.copies.items()
-        if copied.name.startswith("graphkey/") and copied.name in by_name
-    }
+    return by_name
 
 
 def _without_made_up_names(found: ValueType) -> ValueType:

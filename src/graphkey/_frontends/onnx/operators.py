@@ -53,6 +53,11 @@ def make_operator(
     )
 
 
+def is_random(operator: Operator) -> bool:
+    """With a seed or without."""
+    return (operator.domain, operator.name) in _RANDOM
+
+
 def dropout_may_train(inputs: Sequence[Value]) -> bool:
     if len(inputs) < 3 or inputs[2] is ABSENT:
         return False
@@ -62,7 +67,7 @@ def dropout_may_train(inputs: Sequence[Value]) -> bool:
 
 def is_pure(operator: Operator, inputs: Sequence[Value]) -> bool:
     """Whether equal inputs are known to give equal outputs, apart from what subgraphs do."""
-    if operator.domain not in STANDARD_DOMAINS or (operator.domain, operator.name) in _RANDOM:
+    if operator.domain not in STANDARD_DOMAINS or is_random(operator):
         return False
     if operator.name == "Dropout":
         testing = any(a.name == "is_test" and a.values != (0,) for a in operator.attributes)

@@ -17,6 +17,7 @@ from graphkey._frontends.onnx.operators import canonical_domain, dropout_may_tra
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.tensors import TensorReader
 from graphkey._frontends.onnx.types import read_type
+from graphkey._frontends.onnx.uses import shape_constants
 from graphkey._frontends.onnx.wire import Skeleton, scan
 from graphkey._frontends.source import Source
 from graphkey._graph.model import (
@@ -77,7 +78,7 @@ class _Reader:
         self._operators: dict[Hashable, Operator] = {}
         self._opsets: Mapping[str, int] = {}
         self._unread = False
-        self._irregular = source.main.size > PROTOBUF_MAX_BYTES
+        self._quirks = {"over 2 GB"} if source.main.size > PROTOBUF_MAX_BYTES else set()
         self._pinned: set[str] | None = set()
 
     def model(self) -> Model:
@@ -86,7 +87,7 @@ class _Reader:
             raise ModelError("it is not an ONNX model, or is truncated: it has no graph")
         if not message.opset_import and message.ir_version >= 3:
             # Writers put the opsets last, so this is also what a file cut after its graph lacks.
-            self._irregular = True
+            self._quirks.add("no opsets")
         opsets = self._use_opsets(message.opset_import, {})
         graph = self._graph(message.graph, None)
         if message.ir_version < 4:
@@ -96,7 +97,7 @@ class _Reader:
         for function_message in message.functions:
             self._use_opsets(function_message.opset_import, opsets)
             function = self._function(function_message)
-            self._irregular |= function.id in functions
+            self._note("duplicate functions", function.id in functions)
             functions[function.id] = function
         if message.training_info or message.configuration:
             self._pinned = None
@@ -105,7 +106,7 @@ class _Reader:
         if self._unread or self._pinned != set():
             files = [self._source.main, *self._source.companions.values()]
             verbatim = b"".join(content_digests(files))
-        return Model(
+        model = Model(
             "onnx",
             graph,
             message.ir_version,
@@ -113,11 +114,19 @@ class _Reader:
             functions,
             metadata=_metadata(message),
             origin=message,
-            irregular=self._irregular,
             unread=self._unread,
             verbatim=verbatim,
             pinned=None if self._pinned is None else frozenset(self._pinned),
         )
+        if self._source.companions:
+            shaping = [value.tensor.origin for value in shape_constants(model) if value.tensor]
+            self._note("external shapes", any(each and each.data_location for each in shaping))
+        model.quirks = frozenset(self._quirks)
+        return model
+
+    def _note(self, quirk: str, present: bool) -> None:
+        if present:
+            self._quirks.add(quirk)
 
     def _mark_unread(self) -> None:
         self._unread = True
@@ -136,7 +145,7 @@ class _Reader:
     def _use_opsets(self, imports: Any, inherited: Mapping[str, int]) -> dict[str, int]:
         listed = [(canonical_domain(decode(entry.domain)), entry.version) for entry in imports]
         opsets = dict(listed)
-        self._irregular |= len(opsets) < len(set(listed))  # onnxruntime takes the last
+        self._note("duplicate opsets", len(opsets) < len(set(listed)))  # onnxruntime takes the last
         if {**inherited, **opsets} != self._opsets:
             self._opsets, self._operators = {**inherited, **opsets}, {}
         return opsets
@@ -158,7 +167,7 @@ class _Reader:
         inputs = []
         for info in message.input:
             default = constants.pop(info.name, ABSENT)
-            self._irregular |= default.origin is not None
+            self._note("an input that a node defines", default.origin is not None)
             inputs.append(
                 Port(self._input(info.name, scope), self._type(info), default.tensor, info)
             )
@@ -232,7 +241,7 @@ class _Reader:
             raise TensorError("an initializer has no name")
         if len(constants) == len(stored):
             return constants
-        self._irregular = True
+        self._quirks.add("duplicate initializers")
         copies: dict[bytes, list[Tensor]] = {}
         for name, tensor, _ in stored:
             copies.setdefault(name, []).append(tensor)
@@ -257,7 +266,7 @@ class _Reader:
     def _output(self, name: bytes, scope: _Scope) -> Value:
         value = scope[name]
         # Valid ONNX passes an outer value through an Identity; runtimes differ without one.
-        self._irregular |= name not in scope or value is ABSENT
+        self._note("an outer value as an output", name not in scope or value is ABSENT)
         return value
 
     def _nodes(self, rows: list[Row], scope: _Scope) -> list[Node]:
@@ -283,21 +292,20 @@ class _Reader:
             if operator is None or (inputs and inputs[-1] is ABSENT):
                 operator = self._operator(node, encoded, scope)
             node.operator = operator
-        self._note_irregularities(nodes, scope)
+        self._note_quirks(nodes, scope)
         return nodes
 
-    def _note_irregularities(self, nodes: list[Node], scope: _Scope) -> None:
-        """What onnxruntime refuses although the graph is clear, so a valid twin must not serve."""
+    def _note_quirks(self, nodes: list[Node], scope: _Scope) -> None:
+        """What a runtime may refuse although the graph is clear."""
         names = [node.name for node in nodes if node.name]
-        self._irregular |= len(set(names)) < len(names)
+        self._note("duplicate node names", len(set(names)) < len(names))
         if scope.outer is not None:
             later = set(nodes)
             for node in nodes:
-                self._irregular |= any(value.producer in later for value in node.inputs)
+                self._note("an unsorted subgraph", any(v.producer in later for v in node.inputs))
                 later.remove(node)
-            self._irregular |= any(
-                scope.outer.find(name) for name, value in scope.items() if value.producer
-            )
+            made = (name for name, value in scope.items() if value.producer)
+            self._note("a hidden name", any(map(scope.outer.find, made)))
 
     def _operator(self, node: Node, encoded: bytes, scope: _Scope) -> Operator:
         """Also trims the node's empty last inputs, and reads its subgraphs."""

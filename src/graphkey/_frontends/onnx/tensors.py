@@ -146,7 +146,7 @@ class TensorReader:
         if entries.keys() - {"location", "offset", "length", "checksum", "basepath"}:
             self._unread()
         location = entries.get("location", "")
-        file = self._source.external_data(location)
+        file = self._source.beside(location)
         offset, length = (_whole_number(entries, name) for name in ("offset", "length"))
         if not length:
             length = byte_size(dtype, shape) if dtype in ELEMENT_BITS else file.size - offset

@@ -1,15 +1,14 @@
 """Writes a graph as an ONNX file, with a data file beside it if it needs one."""
 
+import contextlib
 import os
-import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from graphkey._base.atomic import output_file
-from graphkey._base.blob import FileBlob
-from graphkey._base.errors import ModelError
+from graphkey._base.blob import PIECE_BYTES, Spool
+from graphkey._base.digest import file_digest, streamed_digest
 from graphkey._frontends.onnx.encoder import Encoder
-from graphkey._frontends.onnx.reader import read_onnx
-from graphkey._frontends.source import Source
 from graphkey._graph.model import Model
 
 
@@ -28,34 +27,41 @@ def save(model: Model, path: Path, *, external: bool = False, durable: bool = Tr
         with output_file(path, sync=durable) as file:
             encoder.write_to(file)
         return
-    # A data file is never replaced: until the model is, the old one may be all that it has.
+    # A data file is never replaced or deleted: a copy of the old model may still refer to it.
     data_path = path.with_name(path.name + ".data")
-    if os.path.lexists(data_path):
-        data_path = path.with_name(f"{path.name}.graphkey-{os.urandom(4).hex()}.data")
-    superseded = _own_data_files(path)
     encoder = Encoder(model, data_path.name)
+    if encoder.external and os.path.lexists(data_path):
+        digest = streamed_digest(_data_pieces(encoder)).hex()
+        names = (f"{path.name}.{tag}.data" for tag in (digest[:16], os.urandom(8).hex()))
+        data_path = next(
+            each
+            for each in (data_path, *map(path.with_name, names))
+            if not os.path.lexists(each) or _holds(each, digest)
+        )
+        encoder = Encoder(model, data_path.name)
+    is_new = bool(encoder.external) and not os.path.lexists(data_path)
     try:
-        if encoder.external:
+        if is_new:
             with output_file(data_path, sync=durable) as file:
-                for offset, blob in encoder.external:
-                    file.write(bytes(offset - file.tell()))
-                    blob.write_to(file)
+                file.writelines(_data_pieces(encoder))
         with output_file(path, sync=durable) as file:
             encoder.write_to(file)
     except BaseException:
-        data_path.unlink(missing_ok=True)
+        if is_new:
+            data_path.unlink(missing_ok=True)
         raise
-    for stale in superseded:
-        stale.unlink(missing_ok=True)
 
 
-def _own_data_files(path: Path) -> list[Path]:
-    """The files that `save` made for the model now at `path`, known by their random names."""
-    pattern = re.compile(re.escape(path.name) + r"\.graphkey-[0-9a-f]{8}\.data")
-    try:
-        old = Source(path)
-        read_onnx(old)
-    except ModelError:
-        return []
-    files = [Path(blob.path) for blob in old.companions.values() if isinstance(blob, FileBlob)]
-    return [file for file in files if pattern.fullmatch(file.name)]
+def _data_pieces(encoder: Encoder) -> Iterator[bytes | memoryview]:
+    end = 0
+    with contextlib.closing(Spool(PIECE_BYTES)) as spool:
+        for offset, blob in encoder.external:
+            yield bytes(offset - end)
+            yield from blob.pieces(0, blob.size, spool)
+            end = offset + blob.size
+
+
+def _holds(path: Path, digest: str) -> bool:
+    # Runtimes refuse data behind a link.
+    plain = path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1
+    return plain and file_digest(path) == digest

@@ -9,6 +9,7 @@ from graphkey._frontends.onnx.wire import LARGE_BYTES, Skeleton
 from graphkey._frontends.ort.tables import Buffer, Table
 from graphkey._frontends.source import Source
 from graphkey._graph.model import MAX_NESTING, Model
+from graphkey._graph.names import make_names_unique
 
 _STRING = 8
 _FLOAT, _INT, _TEXT, _TENSOR, _GRAPH, _FLOATS, _INTS, _TEXTS, _TENSORS, _GRAPHS = range(1, 11)
@@ -23,7 +24,9 @@ def read_ort(source: Source) -> Model:
     model = read_onnx(source, skeleton)
     model.format = "ort"
     # It also holds choices of kernels and saved optimizations, which are no part of its graph.
-    model.irregular = True
+    model.quirks |= {"saved kernels"}
+    # Inlining a function, onnxruntime can give an inner value the name of an outer one.
+    make_names_unique(model.graph)
     return model
 
 

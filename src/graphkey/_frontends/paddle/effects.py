@@ -7,12 +7,21 @@ not its own result is used. Where that can happen, every node is made to depend 
 from collections import Counter
 from dataclasses import replace
 
-from graphkey._graph.model import ABSENT, Attribute, Graph, Node, Operator, Port, Value
+from graphkey._frontends.protocol import Traits
+from graphkey._graph.model import ABSENT, Attribute, Graph, Model, Node, Operator, Port, Value
 
 _PURE_DOMAINS = frozenset({"builtin", "pd_op"})
 _STATEFUL = frozenset({"print", "assert", "share_data", "py_func", "pylayer"})
 # It runs in place only to update its running mean and variance.
 _WRITTEN_INPUTS = {"batch_norm_": slice(1, 3), "sync_batch_norm_": slice(1, 3)}
+
+
+def examine(model: Model) -> Traits:
+    operators = {node.operator for graph in model.graphs() for node in graph.nodes}
+    # A write in place may be to a parameter, which the next run would then see.
+    writes = any(operator.id[:2] == ("graphkey", "after") for operator in operators)
+    loops = any(operator.name == "while" for operator in operators)
+    return Traits(stateful=writes, hazard="it has a loop with no fixed limit" if loops else "")
 
 
 def thread_effects(main: Graph) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from graphkey._base.digest import encode
 from graphkey._base.errors import ModelError, UsageError
 from graphkey._frontends.paddle.parameters import tensor_header
-from graphkey._frontends.paddle.reader import parameter_name
+from graphkey._frontends.paddle.reader import is_saved, parameter_name
 
 
 def serialize(model: Any) -> tuple[bytes, bytes]:
@@ -40,7 +40,8 @@ def serialize(model: Any) -> tuple[bytes, bytes]:
         json.loads(text)["program"]["regions"][0]["blocks"][0]["ops"] if may_have_parameters else []
     )
     parts: list[bytes] = []
-    for name in sorted(set(filter(None, map(parameter_name, ops))), key=encode):
+    names = {name for name in map(parameter_name, ops) if name and is_saved(name)}
+    for name in sorted(names, key=encode):
         variable = None if name in own else paddle.static.global_scope().find_var(name)
         if name not in own and not (variable and variable.get_tensor()._is_initialized()):
             raise ModelError(

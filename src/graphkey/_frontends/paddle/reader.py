@@ -12,7 +12,7 @@ from graphkey._base.digest import content_digests, encode
 from graphkey._base.errors import ModelError
 from graphkey._frontends.paddle.effects import thread_effects
 from graphkey._frontends.paddle.parameters import DTYPES, read_parameters
-from graphkey._frontends.source import PADDLE_PARAMETERS, Source
+from graphkey._frontends.source import Source
 from graphkey._graph.model import (
     ABSENT,
     MAX_NESTING,
@@ -24,6 +24,7 @@ from graphkey._graph.model import (
     Port,
     Value,
 )
+from graphkey._graph.tensor import Tensor
 from graphkey._graph.types import ValueType
 
 # Paddle 3.0 writes version 1, and 3.3 version 4.
@@ -89,6 +90,11 @@ def parameter_name(op: Any) -> str | None:
     return None
 
 
+def is_saved(parameter: str) -> bool:
+    """Paddle lists the dropout state of its recurrent layers as a parameter, and saves none."""
+    return "__non_persistable" not in parameter
+
+
 class _Reader:
     def __init__(self, version: int) -> None:
         self.parameters: dict[str, Value] = {}
@@ -99,11 +105,13 @@ class _Reader:
         self._types: dict[str, ValueType] = {}
 
     def bind_parameters(self, source: Source) -> None:
-        if not self.parameters:
+        saved = list(filter(is_saved, self.parameters))
+        for name in self.parameters.keys() - set(saved):
+            self.parameters[name].tensor = Tensor.of_bytes(self._declared[name].dtype, (0,), b"")
+        if not saved:
             return
-        for name, tensor in read_parameters(
-            source.companion(PADDLE_PARAMETERS), self.parameters
-        ).items():
+        file = source.sibling(".pdiparams", "parameters")
+        for name, tensor in read_parameters(file, saved).items():
             declared = self._declared[name]
             sizes = declared.shape or ()
             if (declared.dtype, len(sizes)) != (tensor.dtype, len(tensor.shape)) or any(

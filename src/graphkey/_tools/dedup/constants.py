@@ -18,16 +18,25 @@ def lift(model: Model) -> None:
 
 
 def merge(
-    root: Graph, twins: Twins, pinned: frozenset[str], *, initializers: bool, nodes: bool
+    root: Graph,
+    twins: Twins,
+    pinned: frozenset[str],
+    apart: set[Value],
+    *,
+    initializers: bool,
+    nodes: bool,
 ) -> None:
-    """Keep one of each class, in the innermost graph from which all of its readers can see it."""
+    """Keep one of each class, in the innermost graph from which all of its readers can see it.
+
+    Those in `apart` stay as they are, because a runtime would notice that they are shared.
+    """
     classes: dict[tuple[Tensor, bool, Graph], list[tuple[Value, tuple[Graph, ...]]]] = {}
-    outputs = {port.value for graph in root.walk() for port in graph.outputs}
+    staying = apart | {port.value for graph in root.walk() for port in graph.outputs}
     for path in _paths((root,)):
         for value in path[-1].constants:
             is_node = value.origin is not None
             chosen = nodes if is_node else initializers
-            if chosen and value.tensor and value not in outputs and value.name not in pinned:
+            if chosen and value.tensor and value not in staying and value.name not in pinned:
                 key = (twins.first_equal(value.tensor), is_node, path[0])
                 classes.setdefault(key, []).append((value, path))
 

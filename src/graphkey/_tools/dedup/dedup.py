@@ -9,7 +9,9 @@ from pathlib import Path
 
 from graphkey._base.errors import ModelError, UsageError, unknown_name
 from graphkey._frontends.onnx import writer
-from graphkey._frontends.read import read_model
+from graphkey._frontends.onnx.uses import told_apart
+from graphkey._frontends.reading import read_model
+from graphkey._frontends.registry import open_source
 from graphkey._frontends.source import ModelLike, Source
 from graphkey._graph.model import Model, collector_paused
 from graphkey._tools.dedup import constants
@@ -51,7 +53,7 @@ def dedup(
 
     `passes` chooses among "lift", "initializers", "cse" and "unused".
     """
-    opened = Source(source)
+    opened = open_source(source)
     with collector_paused():
         report = rewrite(opened, chosen_passes(passes), merge_signed_zeros)
         if output is not None:
@@ -96,13 +98,13 @@ def _run(model: Model, passes: frozenset[str], twins: Twins) -> None:
         )
     if "lift" in passes:
         constants.lift(model)
-    purity = Purity(model)
+    purity, apart = Purity(model), told_apart(model)
     opsets = [model.opsets, *(function.opsets for function in model.functions.values())]
     for root, imports in zip(roots(model), opsets, strict=True):
         if "unused" in passes:  # first, as what is unused need not be compared
             drop_unused(root, purity, pinned)
         constants.merge(
-            root, twins, pinned, initializers="initializers" in passes, nodes="cse" in passes
+            root, twins, pinned, apart, initializers="initializers" in passes, nodes="cse" in passes
         )
         if "cse" in passes:
             Merger(twins, purity, pinned, imports.get("")).run(root)

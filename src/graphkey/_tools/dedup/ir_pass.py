@@ -7,8 +7,9 @@ import onnx
 import onnx_ir as ir
 
 from graphkey._base.errors import UsageError
+from graphkey._frontends.onnx.proto import serialize
 from graphkey._frontends.onnx.writer import to_bytes
-from graphkey._frontends.source import Source
+from graphkey._frontends.source import IN_MEMORY, Source
 from graphkey._graph.model import collector_paused
 from graphkey._tools.dedup.dedup import chosen_passes, rewrite
 
@@ -34,7 +35,7 @@ class DedupPass(ir.passes.FunctionalPass):
             raise UsageError("the model's external tensors must all have one base_dir.")
         folder = min(folders, default=None)
         with collector_paused():
-            source = Source(ir.to_proto(model), folder)
+            source = Source(IN_MEMORY, serialize(ir.to_proto(model)), folder)
             report = rewrite(source, self._passes, self._merge_signed_zeros)
             encoded = to_bytes(report._model, keep_external=True)
         rewritten = ir.serde.deserialize_model(onnx.load_model_from_string(encoded))

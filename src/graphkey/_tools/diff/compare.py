@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from graphkey._base.errors import unknown_name
-from graphkey._frontends.read import identify
-from graphkey._frontends.source import ModelLike, Source
+from graphkey._frontends.reading import identity_of
+from graphkey._frontends.registry import open_source
+from graphkey._frontends.source import ModelLike
 from graphkey._graph.model import collector_paused
 from graphkey._identity.fingerprint import LEVELS, Fingerprint
 from graphkey._tools.diff.findings import Comparison, Finding
@@ -51,11 +52,11 @@ def diff(old: ModelLike, new: ModelLike, level: str = "computation") -> Diff:
     """Compare two models at one of the three levels, and find the causes of any difference."""
     if level not in LEVELS:
         raise unknown_name("level", level, LEVELS)
-    sources = Source(old), Source(new)
+    sources = open_source(old), open_source(new)
     names = sources[0].name, sources[1].name
     with collector_paused():
-        first = identify(sources[0])
-        second = identify(sources[1], leaves=first.leaves)
+        first = identity_of(sources[0])
+        second = identity_of(sources[1], leaves=first.leaves)
         shared = agreement(first.fingerprint, second.fingerprint)
         if getattr(first.fingerprint, level) == getattr(second.fingerprint, level):
             return Diff(True, level, shared, [], names, None)

@@ -1,0 +1,316 @@
+"""The cache, as programs use it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphkey._backends.protocol import Backend
+from graphkey._backends.registry import BACKENDS, find_backend
+from graphkey._backends.request import Request, ShapesLike, check_shapes, parse_shapes
+from graphkey._base.errors import (
+    StoreError,
+    TensorError,
+    UncacheableError,
+    UsageError,
+    unknown_name,
+)
+from graphkey._base.failures import CacheFailure, Transient, as_failure
+from graphkey._base.paths import as_path
+from graphkey._base.settings import Settings
+from graphkey._base.units import parse_seconds, parse_size
+from graphkey._cache.key import Key, key_for
+from graphkey._cache.outcomes import NOT_LOADED, OutcomeName
+from graphkey._cache.report import report_bypass
+from graphkey._cache.result import Result
+from graphkey._cache.served import Served
+from graphkey._cache.snapshot import Snapshot, identify
+from graphkey._cache.start import about, start
+from graphkey._frontends.registry import open_source
+from graphkey._frontends.source import ModelLike
+from graphkey._store.directory import CacheDirectory
+from graphkey._store.entries import Store
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from graphkey._store.housekeeping import EntryInfo, Removal, Stats
+
+Options = Mapping[str, Any] | None
+_WEIGHT_MODES = ("embedded", "separate")
+_WHOLE = "not in pieces, because {}; "
+
+
+class Explanation(NamedTuple):
+    """What `compile` would do, and why."""
+
+    outcome: OutcomeName
+    reason: str
+    key: Key | None
+
+
+class Cache:
+    """A compile cache. Any setting can be given by its name: `Cache(max_size="2G")`."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self._settings = Settings.load(**{"dir": directory} | settings)
+
+    @property
+    def directory(self) -> Path:
+        with self._store() as store:
+            return as_path(store.directory.named)
+
+    def compile(
+        self,
+        source: ModelLike,
+        backend: str = "onnxruntime",
+        shapes: ShapesLike | None = None,
+        options: Options = None,
+        *,
+        incremental: bool = False,
+        weights: str = "embedded",
+    ) -> Result:
+        """Find the compiled model in the cache, or compile it and keep it there.
+
+        `incremental` caches it in pieces. With `weights="separate"` the code takes its weights as
+        parameters, and so serves every model of that architecture.
+        """
+        began, compiler = time.perf_counter(), find_backend(backend)
+        request, in_pieces = _request(source, shapes, options), _in_pieces(incremental, weights)
+        try:
+            request = request._replace(options=compiler.parse_options(request.options))
+            if in_pieces:
+                return self._compile_in_pieces(request, compiler, incremental, weights)
+            ended = start(request, compiler, self._settings)
+        except UncacheableError as refusal:
+            request = about(request, self._identify(request), compiler)
+            return self._bypass(request, compiler, as_failure(refusal), NOT_LOADED, began)
+        except TensorError as flaw:  # no other flaw: a recursive function can crash a runtime
+            if shapes or in_pieces or "unread" not in compiler.formats:
+                raise
+            try:
+                loaded = compiler.load_plain(request)
+            except Exception:
+                raise flaw from None
+            return self._bypass(
+                request, compiler, Transient("unreadable", str(flaw)), loaded, began
+            )
+        return Served(ended, compiler, self._settings).result()
+
+    def explain(
+        self,
+        source: ModelLike,
+        backend: str = "onnxruntime",
+        shapes: ShapesLike | None = None,
+        options: Options = None,
+        *,
+        incremental: bool = False,
+        weights: str = "embedded",
+    ) -> Explanation:
+        """Say whether `compile` would hit and, if not, why. Nothing is compiled or counted."""
+        from graphkey._cache.explain import foresee
+        from graphkey._pieces.incremental import InPieces, KeepWhole, Mode
+
+        compiler, request = find_backend(backend), _request(source, shapes, options)
+        snapshot, prefix = self._identify(request), ""
+        request = about(request, snapshot, compiler)
+        try:
+            request = request._replace(options=compiler.parse_options(request.options))
+            if _in_pieces(incremental, weights):
+                mode = Mode(incremental, weights == "separate")
+                pieces = InPieces(request, compiler, snapshot, self._settings, mode)
+                return Explanation(*pieces.foresee()[:3])
+        except UncacheableError as refusal:
+            return Explanation("bypass", str(refusal), None)
+        except KeepWhole as why:
+            prefix = _WHOLE.format(why)
+        outcome, reason, key, _ = foresee(request, compiler, snapshot, self._settings)
+        return Explanation(outcome, prefix + reason, key)
+
+    def key(
+        self,
+        source: ModelLike,
+        backend: str = "onnxruntime",
+        shapes: ShapesLike | None = None,
+        options: Options = None,
+        *,
+        architecture: str | None = None,
+    ) -> Key:
+        """The key that `compile` would use, without compiling.
+
+        `backend` may also name a compiler that graphkey does not know, for `get_or_build`. Then
+        `architecture` and `options` must hold all else that its artifacts depend on.
+        """
+        from graphkey._cache.external import ExternalCompiler
+
+        compiler = find_backend(backend) if backend in BACKENDS else ExternalCompiler(backend)
+        request = _request(source, shapes, options)
+        snapshot = self._identify(request)
+        check_shapes(request.shapes, snapshot.summary)
+        parsed = compiler.parse_options(request.options)
+        request = request._replace(options=parsed, summary=snapshot.summary)
+        key = key_for(request, compiler, snapshot, self._settings.namespace)
+        return key.extended({"target architecture": architecture}) if architecture else key
+
+    def get_or_build(self, key: Key, build: Callable[[Path], object]) -> Result:
+        """The result's `path` is the folder kept under `key`. A miss calls `build(folder)`."""
+        from graphkey._cache.external import get_or_build
+
+        return get_or_build(self._settings, key, build)
+
+    def entries(self) -> list[EntryInfo]:
+        """Every entry, the most recently used first."""
+        from graphkey._store import housekeeping
+
+        with self._store() as store:
+            return housekeeping.list_entries(store)
+
+    def stats(self) -> Stats:
+        from graphkey._store import housekeeping
+
+        with self._store() as store:
+            return housekeeping.stats(store, self._settings.max_size)
+
+    def prune(
+        self,
+        max_size: int | str | None = None,
+        max_age: float | str | None = None,
+        *,
+        dry_run: bool = False,
+        remote: bool = False,
+    ) -> Removal:
+        """Remove entries unused for `max_age`, then the least recently used down to `max_size`.
+
+        `max_size` defaults to the cache's limit. With `remote`, it is the remote that is pruned,
+        of what was uploaded more than `max_age` ago.
+        """
+        from graphkey._store import housekeeping
+
+        size = (self._settings.max_size or None) if max_size is None else parse_size(max_size)
+        age = None if max_age is None else parse_seconds(max_age)
+        if remote:
+            return self._prune_remote(age if max_size is None else None, dry_run=dry_run)
+        with self._store(writing=not dry_run) as store:
+            return housekeeping.prune(store, size, age, dry_run=dry_run)
+
+    def verify(self, *, dry_run: bool = False) -> list[EntryInfo]:
+        """Check every byte of every entry. The damaged ones have a `problem`, and are removed."""
+        from graphkey._store import housekeeping
+
+        with self._store() as store:
+            return housekeeping.verify(store, dry_run=dry_run)
+
+    def clear(self) -> Removal:
+        """Remove every entry, hint and counter."""
+        from graphkey._store import housekeeping
+
+        with self._store(writing=True) as store:
+            return housekeeping.clear(store)
+
+    def export_bundle(
+        self, path: str | os.PathLike[str], models: Iterable[ModelLike] | None = None
+    ) -> list[EntryInfo]:
+        """Write all entries of the given models, or else every entry, to one file."""
+        from graphkey._remote.bundle import export_bundle
+        from graphkey._remote.signatures import Trust
+
+        models = [models] if isinstance(models, str | bytes | os.PathLike) else models
+        sound = [info for info in self.entries() if not info.problem]
+        with self._store() as store:
+            keys = {info.key for info in sound}
+            if models is not None:
+                keys = _keys_of_models(store, keys, models)
+            chosen = [info for info in sound if info.key in keys]
+            export_bundle(store, [info.key for info in chosen], Trust(self._settings), path)
+        return chosen
+
+    def import_bundle(self, path: str | os.PathLike[str]) -> list[EntryInfo]:
+        """Add a bundle's entries: all of them, or none if any fails a check."""
+        from graphkey._remote.bundle import import_bundle
+        from graphkey._remote.signatures import Trust
+        from graphkey._store.housekeeping import tidy
+
+        trust = Trust(self._settings)
+        trust.require_configured("a bundle")
+        with self._store(writing=True) as store:
+            keys = set(import_bundle(store, trust, path, self._settings.max_size))
+            tidy(store, self._settings.max_size)
+        return [info for info in self.entries() if info.key in keys]
+
+    def _prune_remote(self, max_age: float | None, *, dry_run: bool) -> Removal:
+        from graphkey._remote.tier import Remote
+
+        if max_age is None or not self._settings.remote:
+            raise UsageError("pruning a remote takes GRAPHKEY_REMOTE and an age, and no size.")
+        with self._store() as store:
+            remote = Remote(self._settings, store)
+            try:
+                return remote.prune(max_age, dry_run=dry_run)
+            except StoreError as error:
+                raise StoreError(f"the remote {remote.name} cannot be pruned: {error}.") from None
+
+    def _identify(self, request: Request) -> Snapshot:
+        store = Store.if_usable(self._settings) if self._settings.memo else None
+        return identify(request.source, store.hints if store else None)
+
+    def _compile_in_pieces(
+        self, request: Request, backend: Backend, incremental: bool, weights: str
+    ) -> Result:
+        from graphkey._pieces.incremental import InPieces, KeepWhole, Mode
+
+        snapshot, mode = self._identify(request), Mode(incremental, weights == "separate")
+        request = about(request, snapshot, backend)
+        try:
+            return InPieces(request, backend, snapshot, self._settings, mode).compile()
+        except KeepWhole as why:
+            ended = start(request, backend, self._settings, snapshot=snapshot)
+            verified = ended.verified if why.verified is None else why.verified
+            ended = ended._replace(reason=_WHOLE.format(why) + ended.reason, verified=verified)
+        result = Served(ended, backend, self._settings).result()
+        result.pieces_built = int(result.outcome != "hit")
+        result.pieces_reused = 1 - result.pieces_built
+        return result
+
+    def _bypass(
+        self, request: Request, backend: Backend, failure: CacheFailure, loaded: Any, began: float
+    ) -> Result:
+        ended = report_bypass(request, failure, loaded, self._settings, began)
+        return Served(ended, backend, self._settings).result()
+
+    @contextlib.contextmanager
+    def _store(self, *, writing: bool = False) -> Iterator[Store]:
+        try:
+            directory = CacheDirectory.open(self._settings)
+            if writing and not directory.writable():
+                raise StoreError(f"the cache in {directory.named} is read-only.")
+            yield Store(directory)
+        except OSError as error:
+            raise StoreError(f"the cache folder cannot be used: {error}") from error
+
+
+def _request(source: ModelLike, shapes: ShapesLike | None, options: Options) -> Request:
+    if options is not None and not isinstance(options, Mapping):
+        raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
+    return Request(open_source(source), dict(options or {}), parse_shapes(shapes))
+
+
+def _keys_of_models(store: Store, keys: set[str], models: Iterable[ModelLike]) -> set[str]:
+    """Those of `keys` that were compiled from one of the models, whole or in pieces."""
+    model_of = {key: entry.manifest.key.get("model") for key in keys if (entry := store.read(key))}
+    chosen: set[str] = set()
+    for source in map(open_source, models):
+        digest = identify(source, store.hints).summary.model
+        whole = {key for key, model in model_of.items() if model == digest}
+        if not (own := whole | (store.pieces_of(digest) & keys)):
+            raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
+        chosen |= own
+    return chosen
+
+
+def _in_pieces(incremental: bool, weights: str) -> bool:
+    if weights not in _WEIGHT_MODES:
+        raise unknown_name("weights mode", weights, _WEIGHT_MODES)
+    return incremental or weights == "separate"

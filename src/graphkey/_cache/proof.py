@@ -1,0 +1,87 @@
+"""Runs an artifact beside a fresh compile: before it is stored, and on request at each hit."""
+
+import functools
+from typing import Any
+
+from graphkey._backends.probe import Agreed, Differed, NotRun, Run, compare_runs
+from graphkey._backends.protocol import Backend
+from graphkey._backends.request import Request
+from graphkey._base.errors import UncacheableError, one_line
+from graphkey._base.failures import Corrupt, Unsupported
+from graphkey._base.paths import as_path, temporary_folder
+from graphkey._cache.outcomes import NOT_LOADED
+from graphkey._cache.uncached import load_uncached
+from graphkey._store.entries import Entry, Store
+from graphkey._store.hints import VERIFIED
+
+
+def prove(request: Request, backend: Backend, reloaded: Any, fresh: Any) -> str:
+    """What the manifest says of the artifact. Raises Unsupported if it must not be stored."""
+    if fresh is NOT_LOADED:
+        return ""
+    # The caller gets `fresh`, and would miss the random numbers that a probe drew from it.
+    why_not = "a run changes what the next one gives" if request.summary.stateful else ""
+    verdict = _compare(request, backend, fresh, reloaded, why_not)
+    if isinstance(verdict, Differed):
+        raise Unsupported("failed proof", f"saving the compiled model breaks it: {verdict.how}")
+    if isinstance(verdict, Agreed):
+        return "proved"
+    if suspects := sorted(set(request.summary.operators) & set(backend.suspect_operators)):
+        reason = f"saving is known to break {suspects[0]}, and no run can check it: {verdict.why}"
+        raise Unsupported("failed proof", reason)
+    return f"unproved: {verdict.why}"
+
+
+def verify(
+    request: Request, backend: Backend, store: Store, entry: Entry
+) -> tuple[bool | None, str]:
+    """Whether a hit agreed with a fresh compile, and that in words. Raises Corrupt if it differs.
+
+    Both are loaded for this alone, so the caller's model has drawn no random number.
+    """
+    stored = backend.load(request, as_path(entry.artifact), entry.manifest.details)
+    with temporary_folder() as folder:
+        try:
+            fresh = load_uncached(request, backend, folder / "first")
+        except UncacheableError:
+            raise
+        except Exception as error:
+            return None, f"not verified: a fresh compile fails: {one_line(error, 200)}"
+        verdict = _compare(request, backend, fresh, stored)
+        if isinstance(verdict, Differed) and request.summary.stateful:
+            pair = (load_uncached(request, backend, folder / name) for name in ("second", "third"))
+            if not isinstance(_compare(request, backend, next(pair), next(pair)), Agreed):
+                verdict = NotRun("its outputs are random")
+    if isinstance(verdict, Differed):
+        raise Corrupt(
+            f"it differs from a fresh compile: {verdict.how}", label="failed verification"
+        )
+    if isinstance(verdict, NotRun):
+        return None, f"not verified: {verdict.why}"
+    store.hints.put(VERIFIED, entry.digest, entry.manifest.digest())
+    return True, "it agrees with a fresh compile"
+
+
+def differs_from_whole(request: Request, backend: Backend, pieces: Run) -> str:
+    """How a model's pieces differ from a fresh compile of all of it, if a run shows that."""
+    if request.summary.hazard:
+        return ""
+    with temporary_folder() as folder:
+        try:
+            whole = functools.partial(backend.run, request, load_uncached(request, backend, folder))
+        except Exception:
+            return ""  # the backend lacks an operator, which is why a piece runs on another
+        verdict = compare_runs(whole, pieces, request.summary, request.shapes)
+    return verdict.how if isinstance(verdict, Differed) else ""
+
+
+def _compare(
+    request: Request, backend: Backend, fresh: Any, stored: Any, why_not: str = ""
+) -> Agreed | Differed | NotRun:
+    wanted, found = map(backend.describe_ports, (fresh, stored))
+    if found != wanted:
+        return Differed(f"its ports are {found}, not {wanted}")
+    if why_not := why_not or request.summary.hazard:
+        return NotRun(why_not)
+    expected, actual = (functools.partial(backend.run, request, each) for each in (fresh, stored))
+    return compare_runs(expected, actual, request.summary, request.shapes)

@@ -1,0 +1,100 @@
+"""A start: one model's way through the cache. docs/architecture.md walks through it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from graphkey._backends.protocol import Backend
+from graphkey._backends.request import Request, check_shapes
+from graphkey._base.errors import StoreError, UncacheableError, UsageError
+from graphkey._base.failures import SourceChanged, Unsavable, Unsupported, as_failure
+from graphkey._base.settings import Settings
+from graphkey._cache.key import Key, key_for
+from graphkey._cache.lookup import Lookup
+from graphkey._cache.outcomes import NOT_LOADED, Built, Bypass, Hit, Start
+from graphkey._cache.report import report
+from graphkey._cache.snapshot import Snapshot, identify
+from graphkey._cache.uncached import load_uncached
+from graphkey._store.entries import Store
+
+
+def start(
+    request: Request,
+    backend: Backend,
+    settings: Settings,
+    *,
+    load: bool = False,
+    snapshot: Snapshot | None = None,
+    key: Key | None = None,
+    plain: Callable[[], Any] | None = None,
+    counted: bool = True,
+) -> Start:
+    """Find the compiled model, or build it, or go around the cache.
+
+    `load` loads a hit at once. A caller that has the `snapshot` or the `key` passes it. `plain`
+    is the caller's own way to start without the cache; by default the backend is asked.
+    """
+    began = time.perf_counter()
+    store = lookup = draft = None
+    outcome: Hit | Built | Bypass | None
+    try:
+        store = Store.open(settings)
+        snapshot = snapshot or identify(request.source, store.hints if settings.memo else None)
+        request = about(request, snapshot, backend)
+        key = key or key_for(request, backend, snapshot, settings.namespace)
+        lookup = Lookup(request, backend, key, store, settings)
+        outcome = lookup.local(load=load)
+        if outcome is None:
+            if not settings.remote:
+                lookup.check_refusal()
+            from graphkey._cache import build, explain, proof  # a hit needs none of these
+            from graphkey._store import locks, staging
+
+            with locks.building(store, key, settings.lock_timeout):
+                # Another process may have built it while this one waited for the lock.
+                outcome = lookup.local(load=load) or lookup.remote(load=load)
+                if outcome is None:
+                    lookup.check_refusal()
+                    why = explain.why_missing(lookup)
+                    with staging.Staging(store) as folder:
+                        draft = build.build(lookup, snapshot, folder)
+                        proved = proof.prove(request, backend, draft.reloaded, draft.fresh)
+                        outcome = build.publish(lookup, folder, draft, proved, why)
+        built = isinstance(outcome, Built)
+        lookup.settle(stored=not isinstance(outcome, Hit) or outcome.tier != "local", built=built)
+        if built:
+            store.flush_later(outcome.entry)  # last, as it holds up other writes to the disk
+    except (StoreError, UncacheableError, OSError) as error:
+        failure = as_failure(error)
+        if plain is None and (snapshot is None or isinstance(failure, SourceChanged)):
+            snapshot = identify(request.source.again(), None)
+        request = about(request, snapshot, backend) if snapshot else request
+        loaded = draft.best if draft else plain() if plain else _plain(request, backend, failure)
+        # Only now: had the plain load failed too, the fault would be the model's or the caller's.
+        if lookup and isinstance(failure, Unsupported):
+            lookup.remember(failure)
+        outcome = Bypass(failure, loaded)
+    return report(
+        request, snapshot, key, outcome, settings, store if counted else None, lookup, began
+    )
+
+
+def about(request: Request, snapshot: Snapshot, backend: Backend) -> Request:
+    """The request, once it is known what its model is."""
+    summary = snapshot.summary
+    if summary.format not in backend.formats:
+        raise UsageError(
+            f"{request.source.name} is in the {summary.format} format, "
+            f"which the {backend.registered_name} backend does not take."
+        )
+    if request.shapes:
+        check_shapes(request.shapes, summary)
+    return request._replace(source=snapshot.source, summary=summary)
+
+
+def _plain(request: Request, backend: Backend, failure: Exception) -> Any:
+    build_error = failure.error if isinstance(failure, Unsavable) else None
+    try:
+        return load_uncached(request, backend, build_error=build_error)
+    except UncacheableError:
+        return NOT_LOADED  # the backend has no way at all, which whoever loads it will hear

@@ -1,0 +1,49 @@
+"""The front end for ONNX. Its parts are imported on use, as other formats need only `accepts`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from graphkey._frontends.protocol import Frontend, Traits
+from graphkey._frontends.source import IN_MEMORY, Source
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from graphkey._graph.model import Model
+    from graphkey._graph.types import ValueType
+
+
+class Onnx(Frontend):
+    def accepts(self, source: Source, head: bytes) -> bool:
+        # Writers put the IR version first. Other protobuf formats start alike, hence the name.
+        return head.startswith(b"\x08") and (source.path or ".onnx").endswith(".onnx")
+
+    def read(self, source: Source) -> Model:
+        from graphkey._frontends.onnx.reader import read_onnx
+
+        return read_onnx(source)
+
+    def write(self, model: Model, folder: Path) -> Path:
+        from graphkey._frontends.onnx.writer import save
+
+        save(model, folder / "model.onnx", durable=False)
+        return folder / "model.onnx"
+
+    def encode(self, model: object) -> Source | None:
+        if getattr(getattr(model, "DESCRIPTOR", None), "name", None) != "ModelProto":
+            return None
+        from graphkey._frontends.onnx.proto import serialize
+
+        return Source(IN_MEMORY, serialize(model))
+
+    def examine(self, model: Model) -> Traits:
+        from graphkey._frontends.onnx.traits import examine
+
+        return examine(model)
+
+    def infer_types(self, model: Model) -> Mapping[str, ValueType]:
+        from graphkey._frontends.onnx.inference import infer_types
+
+        return infer_types(model)

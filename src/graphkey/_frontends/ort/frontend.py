@@ -1,0 +1,21 @@
+"""The front end for onnxruntime's `.ort` files. What it writes is ONNX."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from graphkey._frontends.onnx.frontend import Onnx
+from graphkey._frontends.source import Source
+
+if TYPE_CHECKING:
+    from graphkey._graph.model import Model
+
+
+class Ort(Onnx):
+    def accepts(self, source: Source, head: bytes) -> bool:
+        return head[4:8] == b"ORTM"
+
+    def read(self, source: Source) -> Model:
+        from graphkey._frontends.ort.reader import read_ort
+
+        return read_ort(source)

@@ -1,0 +1,47 @@
+"""Opens what a caller passed as a model, and finds the front end that reads it."""
+
+import os
+from collections.abc import Iterator
+from typing import cast
+
+from graphkey._base.errors import UsageError
+from graphkey._base.paths import absolute
+from graphkey._base.plugins import Plugins
+from graphkey._frontends.protocol import Frontend
+from graphkey._frontends.source import IN_MEMORY, ModelLike, Source
+
+FRONTENDS = Plugins(
+    "front end",
+    "graphkey.frontends",
+    {
+        "ort": "graphkey._frontends.ort.frontend:Ort",
+        "onnx": "graphkey._frontends.onnx.frontend:Onnx",
+        "paddle": "graphkey._frontends.paddle.frontend:Paddle",
+    },
+)
+# ONNX has no signature, so it is what a file is taken for when no front end accepts it.
+DEFAULT_FORMAT = "onnx"
+
+
+def open_source(model: ModelLike, data_folder: str | None = None) -> Source:
+    if isinstance(model, str | os.PathLike):
+        name = os.fsdecode(model)
+        path = absolute(name)
+        if not os.path.isfile(path):
+            path = next(filter(None, (each.locate(path) for each in frontends())), path)
+        return Source(name, path, data_folder)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Source(IN_MEMORY, bytes(model), data_folder)
+    if source := next(filter(None, (each.encode(model) for each in frontends())), None):
+        return source
+    raise UsageError(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}.")
+
+
+def find_frontend(name: str) -> Frontend:
+    return cast(Frontend, FRONTENDS.make(name))
+
+
+def frontends() -> Iterator[Frontend]:
+    """The built-in ones come first, so that their formats never wait for a scan."""
+    yield from map(find_frontend, FRONTENDS.built_in)
+    yield from map(find_frontend, FRONTENDS.others())

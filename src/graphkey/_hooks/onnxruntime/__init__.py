@@ -1,0 +1,1 @@
+"""onnxruntime's sessions through the cache."""

@@ -1,1 +1,0 @@
-"""Splits a graph into pieces that can be compiled, and named, one by one."""

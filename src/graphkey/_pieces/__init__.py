@@ -1,0 +1,1 @@
+"""Splits a graph into pieces that can be named, compiled and run one by one."""

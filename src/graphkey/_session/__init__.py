@@ -1,1 +1,0 @@
-"""onnxruntime's sessions through the cache, in programs that ask for it and in unchanged ones."""

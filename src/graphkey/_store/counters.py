@@ -1,0 +1,69 @@
+"""Counters that many processes add to without a lock."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+
+from graphkey._base.paths import as_path
+from graphkey._store.directory import CacheDirectory
+
+_FOLD_BYTES = 256 * 1024
+_APPEND = os.O_WRONLY | os.O_APPEND
+
+
+class Counters:
+    """A file of JSON lines to be summed. Failures are dropped: no count is worth an error."""
+
+    def __init__(self, directory: CacheDirectory, name: str) -> None:
+        self._directory = directory
+        self._path = directory.path("ledgers", name)
+
+    def add(self, counts: Mapping[str, float]) -> None:
+        with contextlib.suppress(OSError):
+            try:
+                descriptor = os.open(self._path, _APPEND)
+            except FileNotFoundError:
+                descriptor = self._create()
+            with open(descriptor, "ab", buffering=0) as file:
+                # The line break comes first, so that a line cut short cannot swallow the next.
+                file.write(line := b"\n" + json.dumps(counts).encode())
+                # One line is as small as the file can get.
+                full = file.tell() > max(_FOLD_BYTES, 2 * len(line))
+            if full:
+                self._fold()
+
+    def totals(self) -> dict[str, float]:
+        try:
+            return _summed(as_path(self._path).read_bytes())
+        except OSError:
+            return {}
+
+    def reset(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
+
+    def _fold(self) -> None:
+        from graphkey._base.atomic import partial_beside
+
+        # The rename picks one process to do the folding.
+        path = as_path(self._path)
+        taken = path.rename(partial_beside(path))
+        self.add(_summed(taken.read_bytes()))
+        taken.unlink()
+
+    def _create(self) -> int:
+        self._directory.folder("ledgers")
+        descriptor = os.open(self._path, _APPEND | os.O_CREAT, self._directory.file_mode())
+        with contextlib.suppress(OSError):
+            os.chmod(self._path, self._directory.file_mode())
+        return descriptor
+
+
+def _summed(data: bytes) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for line in data.splitlines():
+        with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
+            for name, count in json.loads(line).items():
+                totals[name] = totals.get(name, 0) + count
+    return totals

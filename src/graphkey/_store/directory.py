@@ -1,0 +1,115 @@
+"""The folder that graphkey owns, and who may write to it."""
+
+import os
+import stat
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from graphkey._base.errors import StoreError
+from graphkey._base.paths import as_path
+from graphkey._base.settings import Settings, home_folder
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+FORMAT_VERSION = 1
+# All that graphkey writes or deletes lies in this subfolder, whatever folder it was given.
+ROOT_NAME = f"graphkey-v{FORMAT_VERSION}"
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+_BACKUP_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by graphkey.\n"
+
+
+class CacheDirectory(NamedTuple):
+    named: str  # the one that the user named
+    shared: bool = False
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        directory = settings.dir or home_folder("cache")
+        if directory is None or not (settings.dir or _exists_or_can(cls(directory).path())):
+            return cls.temporary()
+        opened = cls(directory, settings.shared)
+        if not opened.shared:
+            opened._check_private()
+        return opened
+
+    @classmethod
+    def temporary(cls) -> Self:
+        """For a user with no home, and for the hints on a read-only cache."""
+        import tempfile
+
+        user = os.geteuid() if hasattr(os, "geteuid") else "user"
+        opened = cls(os.path.join(tempfile.gettempdir(), f"graphkey-{user}"))
+        # Made before it is checked, as anybody could take the name in between.
+        os.makedirs(opened.named, mode=0o700, exist_ok=True)
+        if os.path.islink(opened.named):
+            raise StoreError(f"{opened.named} is a link, which somebody else may have made")
+        opened._check_private()
+        return opened
+
+    def path(self, *names: str) -> str:
+        """A place in the store; with no names, its root."""
+        return os.path.join(self.named, ROOT_NAME, *names)
+
+    def writable(self) -> bool:
+        return os.access(self.path(), os.W_OK) or not os.path.exists(self.path())
+
+    def folder(self, name: str) -> "Path":
+        """A folder to write in. It is made on demand, as the cache may be deleted at any time."""
+        folder = as_path(self.path(name))
+        if not folder.parent.is_dir():
+            self._create_root(folder.parent)
+        if not folder.is_dir():
+            self._create(folder, self.folder_mode())
+        return folder
+
+    def folder_mode(self) -> int:
+        # A private cache is closed at its root alone, so one chmod there opens it to readers.
+        return stat.S_IMODE(os.stat(self.path()).st_mode) & 0o2777 if self.shared else 0o755
+
+    def file_mode(self) -> int:
+        return self.folder_mode() & 0o666
+
+    def _create_root(self, root: "Path") -> None:
+        directory = root.parent
+        directory.mkdir(mode=0o770 if self.shared else 0o700, parents=True, exist_ok=True)
+        inherited = stat.S_IMODE(os.stat(directory).st_mode) & 0o2777
+        if self._create(root, inherited if self.shared else 0o700):
+            tag = root / "CACHEDIR.TAG"
+            tag.touch(mode=0o644)
+            tag.write_bytes(_BACKUP_TAG)
+        if not self.shared:
+            self._check_private()
+
+    def _create(self, folder: "Path", mode: int) -> bool:
+        try:
+            folder.mkdir(mode=mode)
+        except FileExistsError:
+            if folder.is_dir():
+                return False
+            # A stray file where a folder of ours belongs is not ours to delete.
+            raise
+        if self.shared:
+            os.chmod(folder, mode)
+        return True
+
+    def _check_private(self) -> None:
+        """Artifacts are code, so whoever can write here can run code as this user."""
+        if not hasattr(os, "geteuid"):  # Windows, where the mode bits say nothing
+            return
+        for folder in (self.named, self.path(), self.path("entries")):
+            try:
+                status = os.stat(folder)
+            except (FileNotFoundError, NotADirectoryError):
+                return
+            if status.st_mode & _OTHERS_WRITE or status.st_uid not in (0, os.geteuid()):
+                raise StoreError(
+                    f"other users can write to {folder}. Make it yours alone (chmod go-w), "
+                    "or set GRAPHKEY_SHARED=1 if you trust them"
+                )
+
+
+def _exists_or_can(folder: str) -> bool:
+    if os.path.exists(folder):
+        return True
+    nearest = next(parent for parent in as_path(folder).parents if os.path.exists(parent))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)

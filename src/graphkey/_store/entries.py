@@ -1,0 +1,201 @@
+"""Entries on the local disk: immutable folders that come and go by rename."""
+
+import contextlib
+import errno
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from graphkey._base.blob import FileBlob, Stamp
+from graphkey._base.digest import content_digests
+from graphkey._base.errors import GraphkeyError, StoreError, one_line
+from graphkey._base.failures import Corrupt, Transient, storage_failure
+from graphkey._base.settings import Settings
+from graphkey._store.counters import Counters
+from graphkey._store.directory import CacheDirectory
+from graphkey._store.hints import CHECKED, GONE, RELATED, Hints
+from graphkey._store.manifest import Manifest, key_digest
+
+MANIFEST, SIGNATURE, ARTIFACT = "record", "signature", "artifact"
+UNSIGNED = b"unsigned"  # in place of a signature, for an entry that came without one
+
+Clock = Callable[[], float]
+
+
+class Entry(NamedTuple):
+    digest: str  # of its key
+    folder: str
+    artifact: str  # the folder with the backend's files
+    manifest: Manifest
+    stamp: Stamp  # of the manifest's file, which tells this build from a later one
+    checked: tuple[FileBlob, ...] = ()
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.artifact, name)
+
+    def in_place(self) -> bool:
+        """Whether the manifest, and the files that were checked, are still the same ones."""
+        try:
+            return Stamp.of(os.stat(os.path.join(self.folder, MANIFEST))) == self.stamp and all(
+                Stamp.of(os.stat(file.path)) == file.stamp for file in self.checked
+            )
+        except OSError:
+            return False
+
+
+class Store:
+    """A cache directory's entries, hints and counters. Every age in it is measured by `clock`."""
+
+    clock: Clock = staticmethod(time.time)
+
+    def __init__(self, directory: CacheDirectory) -> None:
+        self.directory = directory
+        self.hints = Hints(directory)
+        self.statistics = Counters(directory, "statistics")
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        """Raises Transient if a start should not use it."""
+        if settings.disable:
+            raise Transient("disabled", "the cache is disabled")
+        try:
+            return cls(CacheDirectory.open(settings))
+        except StoreError as error:
+            raise Transient("unsafe", str(error), warn=True) from error
+        except OSError as error:
+            raise storage_failure(error) from error
+
+    @classmethod
+    def if_usable(cls, settings: Settings) -> Self | None:
+        try:
+            return cls.open(settings)
+        except Transient:
+            return None
+
+    @property
+    def usage(self) -> Counters:
+        return Counters(self.directory, "usage")
+
+    def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
+        """A sound entry, or None. Raises Corrupt."""
+        entry = self.read(digest)
+        if entry is None:
+            return None
+        try:
+            return self.check(entry, trust_stamps=trust_stamps)
+        except Corrupt:
+            if not entry.in_place():
+                return None  # evicted while it was being checked
+            raise
+
+    def read(self, digest: str) -> Entry | None:
+        """The entry as its manifest describes it, with its files unchecked."""
+        folder = self.directory.path("entries", digest)
+        path = os.path.join(folder, MANIFEST)
+        try:
+            with open(path, "rb") as file:
+                manifest = Manifest.decode(file.read())
+            stamp = Stamp.of(os.stat(path))
+        except OSError as error:
+            if not os.path.lexists(folder) or os.access(path, os.R_OK):
+                return None  # it was not there, even if it is by now
+            raise Corrupt(f"its manifest cannot be read: {error.strerror}") from error
+        if key_digest(manifest.key) != digest:
+            raise Corrupt("its manifest belongs to another key")
+        return Entry(str(digest), folder, os.path.join(folder, ARTIFACT), manifest, stamp)
+
+    def check(self, entry: Entry, *, trust_stamps: bool = True) -> Entry:
+        """Runtimes load damaged weights without complaint, so every byte is checked once."""
+        files = entry.manifest.files
+        try:
+            blobs = [FileBlob.at(os.path.join(entry.artifact, name)) for name in files]
+            checked = entry._replace(checked=tuple(blobs))
+            seen = [[*blob.stamp, files[n]["digest"]] for n, blob in zip(files, blobs, strict=True)]
+            if trust_stamps and self.hints.get(CHECKED, entry.digest) == seen:
+                return checked
+            digests = content_digests(blobs)
+        except (OSError, GraphkeyError) as error:
+            raise Corrupt(f"its artifact cannot be read: {one_line(error)}") from error
+        for (name, expected), blob, digest in zip(files.items(), blobs, digests, strict=True):
+            if (blob.size, digest.hex()) != (expected["size"], expected["digest"]):
+                self.hints.forget(CHECKED, entry.digest)
+                raise Corrupt(f"its file {name} does not match its digest")
+        # Publishing dates a file back, so a later write shows even within one tick of the clock.
+        long_before_ns = entry.manifest.created * 1e9 - 3e9
+        if all(blob.stamp.settled() or blob.stamp.mtime_ns < long_before_ns for blob in blobs):
+            _flush(entry)  # a hint must not outlast what it vouches for
+            self.hints.put(CHECKED, entry.digest, seen)
+        return checked
+
+    def mark_used(self, entry: Entry) -> None:
+        with contextlib.suppress(OSError):  # a read-only cache keeps no such marks, and needs none
+            try:
+                os.utime(entry.folder, (self.clock(),) * 2)
+            except PermissionError:  # only its owner may choose the time
+                os.utime(entry.folder)
+
+    def flush_later(self, entry: Entry) -> None:
+        """Nobody waits for the disk: an entry that a power cut tore fails its first check."""
+        from graphkey._base.threads import started
+
+        def flush() -> None:
+            try:
+                _flush(entry)
+            except Corrupt as damage:
+                self.remove(entry.digest, damage.label)
+
+        started(flush, "graphkey-flush")
+
+    def remove(self, digest: str, why: str | None) -> bool:
+        """Live sessions keep their mapped files, which are unlinked and never truncated."""
+        from graphkey._store.scratch import discard
+
+        try:
+            discard(self.directory, self.directory.path("entries", digest))
+        except (OSError, StoreError):
+            return False
+        self.hints.forget(CHECKED, digest)
+        if why:
+            self.hints.put(GONE, digest, why)
+        return True
+
+    def pieces_of(self, model: str) -> set[str]:
+        """The keys of the pieces that the model with this digest was compiled in."""
+        return set(self.hints.get(RELATED, f"pieces {model}") or ())
+
+    def add_pieces(self, model: str, keys: set[str]) -> None:
+        if not keys <= (known := self.pieces_of(model)):
+            self.hints.put(RELATED, f"pieces {model}", sorted(known | keys))
+
+    def relate(self, manifest: Manifest) -> None:
+        """List an entry under its architecture and its name, for explaining later misses."""
+        digest = key_digest(manifest.key)
+        for subject in _subjects(manifest.source):
+            others = [key for key in self.hints.get(RELATED, subject) or [] if key != digest]
+            self.hints.put(RELATED, subject, [digest, *others][:32])
+
+    def related(self, source: dict[str, str]) -> list[Manifest]:
+        listed = (self.hints.get(RELATED, subject) or [] for subject in _subjects(source))
+        manifests = []
+        for digest in dict.fromkeys(digest for digests in listed for digest in digests):
+            with contextlib.suppress(Corrupt):
+                if entry := self.read(digest):
+                    manifests.append(entry.manifest)
+        return manifests
+
+
+def _flush(entry: Entry) -> None:
+    from graphkey._base.atomic import sync_file
+
+    for name in entry.manifest.files:
+        try:
+            sync_file(entry.file(name))
+        except OSError as error:
+            # After these, memory can hold the right bytes while the disk does not.
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                raise Corrupt(f"its file {name} did not reach the disk") from error
+
+
+def _subjects(source: dict[str, str]) -> list[str]:
+    return [f"{name} {source[name]}" for name in ("structure", "name") if source.get(name)]

@@ -1,0 +1,125 @@
+"""Small facts that save work. Any of them can be lost or damaged at no cost but time."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from graphkey._base.digest import tagged
+from graphkey._base.errors import StoreError
+from graphkey._identity.summary import Summary
+from graphkey._store.checksums import checksummed, read_checksummed
+from graphkey._store.counters import Counters
+from graphkey._store.directory import CacheDirectory
+from graphkey._version import __version__
+
+T = TypeVar("T")
+
+# Part of the name of every hint that means the same to each release.
+_ANY_RELEASE = "0.2.0"
+
+
+class Kind(Generic[T]):
+    """A kind of hint: its folder, and how to make its value from JSON.
+
+    What a reader or a compiler concluded holds for one release, so that a corrected one never
+    inherits the mistake.
+    """
+
+    def __init__(self, folder: str, parse: Callable[[Any], T], *, lasting: bool = False) -> None:
+        self.folder = folder
+        self.parse = parse
+        self.release = _ANY_RELEASE if lasting else __version__
+
+
+class Memo(NamedTuple):
+    """What a model was, the last time that its files had these stamps."""
+
+    stamps: list[list[int]]
+    companions: list[str]
+    content: str
+    summary: Summary
+
+
+class Alias(NamedTuple):
+    """What some raw bytes are. With companions, the summary is under the digest of them all."""
+
+    companions: list[str]
+    summary: Summary | None
+
+
+class Refusal(NamedTuple):
+    """An `Unsupported` failure, and when it happened."""
+
+    label: str
+    reason: str
+    size: int
+    time: float
+
+
+# By the device and inode of a model's file.
+MEMOS = Kind("memos", lambda held: Memo(held[0], held[1], held[2], Summary(*held[3])))
+# By the digest of raw bytes.
+ALIASES = Kind("aliases", lambda held: Alias(held[0], held[1] and Summary(*held[1])))
+# By key: the stamp and digest of each file, when all its bytes were last checked.
+CHECKED = Kind[list[list[int | str]]]("checked", list)
+# By key: the digest of the manifest whose artifact agreed with a fresh compile.
+VERIFIED = Kind("verified", str, lasting=True)
+# By key: why it cannot be stored.
+REFUSED = Kind("refused", lambda held: Refusal(*held))
+# By key: why its entry was removed, as a label for the next miss.
+GONE = Kind("gone", str, lasting=True)
+# By a model's architecture, name or digest: the keys of its entries, or of its pieces.
+RELATED = Kind[list[str]]("related", list, lasting=True)
+# By remote and activity: when it last failed.
+RESTING = Kind("resting", float)
+
+KINDS: tuple[Kind[Any], ...] = (MEMOS, ALIASES, CHECKED, VERIFIED, REFUSED, GONE, RELATED, RESTING)
+
+
+class Hints:
+    def __init__(self, directory: CacheDirectory) -> None:
+        self.written = False
+        self._directories = [directory]
+        if not directory.writable():
+            # A cache baked into an image has new inodes, so its own memos no longer apply.
+            with contextlib.suppress(OSError, StoreError):
+                self._directories.insert(0, CacheDirectory.temporary())
+
+    def get(self, kind: Kind[T], subject: str) -> T | None:
+        name = _name(kind, subject)
+        for directory in self._directories:
+            path = directory.path(kind.folder, name)
+            try:
+                with open(path, "rb") as file:
+                    about, held = read_checksummed(file.read())
+                value = kind.parse(held)
+            except (OSError, StoreError, ValueError, TypeError, LookupError):
+                continue
+            if about == name:
+                with contextlib.suppress(OSError):  # a read-only cache needs no marks of use
+                    os.utime(path)
+                return value
+        return None
+
+    def put(self, kind: Kind[T], subject: str, value: T) -> None:
+        from graphkey._base.atomic import whole_file
+
+        directory, name = self._directories[0], _name(kind, subject)
+        data, mode = checksummed([name, value]), directory.file_mode
+        with contextlib.suppress(OSError, StoreError):
+            with whole_file(directory.folder(kind.folder) / name, mode=mode(), sync=False) as file:
+                if directory.shared:
+                    os.chmod(file.name, mode())
+                file.write(data)
+            Counters(directory, "usage").add({"bytes": len(data)})
+            self.written = True
+
+    def forget(self, kind: Kind[Any], subject: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._directories[0].path(kind.folder, _name(kind, subject)))
+
+
+def _name(kind: Kind[Any], subject: str) -> str:
+    about = f"{kind.release} {kind.folder} {subject}".encode(errors="backslashreplace")
+    return tagged("note", about=about).hex()

@@ -1,0 +1,72 @@
+"""An entry's manifest: its whole key, its files' digests, and where it came from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from graphkey._base.digest import ESCAPED, framed, tagged
+from graphkey._base.failures import Corrupt
+from graphkey._store.checksums import checksummed, read_checksummed
+from graphkey._store.directory import FORMAT_VERSION
+
+DIGEST_PATTERN = "[0-9a-f]{64}"
+
+
+def key_digest(components: Mapping[str, str]) -> str:
+    parts = [text.encode("utf-8", ESCAPED) for pair in sorted(components.items()) for text in pair]
+    return tagged("key", components=framed(parts)).hex()
+
+
+class Manifest(NamedTuple):
+    key: dict[str, str]
+    files: dict[str, dict[str, Any]]  # by path within the artifact: its "size" and "digest"
+    details: dict[str, Any]  # the backend's own
+    source: dict[str, str]  # the model's "name", and digests that explain a miss
+    created: float
+    compile_seconds: float
+    proof: str = ""  # "proved", or "unproved: " and why; empty if the backend offers no proof
+
+    @property
+    def size(self) -> int:
+        return sum(file["size"] for file in self.files.values())
+
+    def encode(self) -> bytes:
+        return checksummed({"format": FORMAT_VERSION} | self._asdict())
+
+    def digest(self) -> str:
+        return self.encode()[:64].decode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Manifests also arrive from other machines, so nothing in one is taken on trust."""
+        fields = read_checksummed(data)
+        if not isinstance(fields, dict) or fields.get("format") != FORMAT_VERSION:
+            raise Corrupt(f"its manifest is not of format {FORMAT_VERSION}")
+        try:
+            decoded = cls(**{name: fields[name] for name in cls._fields if name in fields})
+            texts = (*decoded.key.values(), *decoded.source.values(), decoded.proof)
+            files = decoded.files.values()
+            well_formed = (
+                isinstance(decoded.details, dict)
+                and all(type(text) is str for text in texts)
+                and all(0 <= time < 1e11 for time in (decoded.created, decoded.compile_seconds))
+                and all(type(file["size"]) is int and file["size"] >= 0 for file in files)
+                and all(len(file["digest"]) == 64 for file in files)
+                and not any(file["digest"].strip("0123456789abcdef") for file in files)
+            )
+            "".join([*decoded.key, *decoded.key.values()]).encode("utf-8", ESCAPED)
+        except (KeyError, TypeError, AttributeError, ValueError):
+            well_formed = False
+        if not well_formed:
+            raise Corrupt("its manifest is malformed")
+        check_file_names(decoded.files)
+        return decoded
+
+
+def check_file_names(files: Mapping[str, object]) -> None:
+    for name in files:
+        if (
+            any(not part.strip(". ") for part in name.split("/"))
+            or any(char in name for char in "\\:")
+            or not name.isprintable()
+        ):
+            raise Corrupt(f"the file name {name!r} is not a plain relative path")
