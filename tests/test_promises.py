@@ -8,7 +8,8 @@ from click.testing import CliRunner
 
 import graphkey
 from graphkey._cli import main
-from tests.support.models import save_scaler, scaler
+from tests.support import pinned
+from tests.support.models import factor_of, save_scaler, scaler
 from tests.support.processes import ROOT
 
 DATA = ROOT / "tests" / "data"
@@ -84,3 +85,55 @@ def test_a_partitions_digest_stays():
         graphkey.partition(scaler(), {"Mul"})[0].digest
         == "e1650377cce8de1af6957b90d5ff45e38c40c898e7a8bfa7575f5260a6f1f13d"
     )
+
+
+# As version 0.2.0 made them.
+ONNXRUNTIME_KEYS = {
+    "plain": "197244c55562f8c99652f361244d2b928a5af5813aa2f0d26e16196e7f162cbf",
+    "shapes": "4f1aca8a50f95200de34349b3bfdd9f106262610f3c1b37fcba822b5b8029235",
+    "lists": "17619cba39b8f7d59a78f80f93c52bcb50f95e75c6c9580eda8fcbdb94a45ac1",
+    "file": "92101582aec81fe64a6dcf94ba93e323a967fce569cdc87d779d96a4cca2a930",
+    "calls": "6715f76b20f8a0369263b88577a6daf2296fe35d4ea8f6b8b0d60079b3fb2b1e",
+}
+STORED = DATA / "format-1" / "onnxruntime"
+
+
+@pytest.mark.parametrize("name", ONNXRUNTIME_KEYS)
+def test_onnxruntimes_keys_stay(name, cache, tmp_path, monkeypatch):
+    pinned.pin_the_machine(monkeypatch)
+    assert cache.key(scaler(), **pinned.requests(tmp_path)[name]) == ONNXRUNTIME_KEYS[name]
+
+
+@pytest.mark.parametrize("kept_in", ["cache", "bundle", "remote"])
+def test_a_sound_onnxruntime_entry_of_format_1_hits(kept_in, tmp_path, monkeypatch):
+    pinned.pin_the_machine(monkeypatch)
+    settings = {"trusted_keys": STORED / "writer.pub", "shared": True}
+    if kept_in == "cache":
+        shutil.copytree(STORED / "cache", tmp_path / "cache")
+    elif kept_in == "remote":
+        settings["remote"] = str(STORED / "remote")
+    cache = graphkey.Cache(tmp_path / "cache", **settings)
+    if kept_in == "bundle":
+        cache.import_bundle(STORED / "bundle.tar")
+    result = cache.compile(scaler(), options=pinned.PORTABLE)
+    assert (result.outcome, factor_of(result)) == ("hit", 2)
+
+
+@pytest.mark.parametrize("name", ["copies", "denormal"])
+def test_an_entry_that_may_be_wrong_opens_and_misses_once_with_a_reason(
+    name, tmp_path, monkeypatch
+):
+    pinned.pin_the_machine(monkeypatch)
+    cache = graphkey.Cache(shutil.copytree(STORED / "cache", tmp_path / "cache"), shared=True)
+    assert [entry.problem for entry in cache.verify()] == [None] * 3
+    results = [cache.compile(pinned.STORED[name], options=pinned.PORTABLE) for _ in "12"]
+    assert [result.outcome for result in results] == ["miss", "hit"]
+    assert results[0].reason == "an earlier graphkey could get this kind of entry wrong"
+
+
+def test_the_public_graph():
+    from graphkey import graph
+
+    assert set(graph.__all__) == {
+        "ABSENT", "Attribute", "Graph", "Model", "Node", "Operator", "Port", "Source", "Tensor", "Traits", "Value", "ValueType",
+    }  # fmt: skip

@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from tests.support import cases
 from tests.support.models import (
     factor_of,
     parse,
@@ -89,3 +90,39 @@ def test_minilm_gives_onnxruntimes_outputs(backend, module, cache):
         result = cache.compile(path, backend, dict.fromkeys(feeds, (1, 32)), options)
         assert result.outcome == outcome
         np.testing.assert_allclose(result.run(feeds)["last_hidden_state"], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--iree-llvmcpu-target-cpu host",
+        "--iree-llvmcpu-target-cpu=generic --iree-llvmcpu-target-cpu-features host",
+    ],
+)
+def test_iree_keys_on_the_cpu_however_host_is_spelled(flag, cache):
+    pytest.importorskip("iree.compiler")
+    assert "target cpu features" in cache.key(scaler(), "iree", options={"flags": flag}).components
+
+
+def test_iree_takes_a_list_of_sizes_as_large_as_a_weight(cache):
+    pytest.importorskip("iree.compiler")
+    result = cache.compile(cases.wide_split(), "iree")
+    assert result.run({"x": np.arange(128, dtype="f")})["y"].tolist() == [127]
+
+
+def test_an_openvino_gpu_is_keyed_with_its_driver_by_a_stand_in(cache, monkeypatch):
+    pytest.importorskip("openvino")
+    answers = {"SUPPORTED_PROPERTIES": {"FULL_DEVICE_NAME": "RO"}, "FULL_DEVICE_NAME": "Arc"}
+
+    class Core:
+        def get_property(self, device, name):
+            if name not in answers:
+                raise RuntimeError(name)
+            return answers[name]
+
+    monkeypatch.setattr("graphkey._backends.openvino.backend._core", Core)
+    explained = [cache.explain(scaler(), "openvino", options={"device": "GPU.1"})]
+    for answers["GPU_DRIVER_VERSION"] in ("24.1", "24.2"):
+        explained.append(cache.explain(scaler(), "openvino", options={"device": "GPU.1"}))
+    assert [each.outcome for each in explained] == ["bypass", "miss", "miss"]
+    assert explained[1].key != explained[2].key

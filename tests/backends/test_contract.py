@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import tomllib
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from onnx import helper
 
 import graphkey
 from graphkey._backends.registry import find_backend
+from tests.support import plugins
 from tests.support.disguises import annotate, disguised, rename
 from tests.support.models import ONE, factor_of, parse, save, save_scaler, scaler
 from tests.support.processes import ROOT, cli, cli_json, error_line, python
@@ -32,21 +32,7 @@ MODULES = {
 
 @pytest.fixture
 def example_installed(tmp_path_factory, monkeypatch):
-    """Lays the example out as pip would, with the entry points that its pyproject.toml declares."""
-    site = tmp_path_factory.mktemp("site")
-    shutil.copy(EXAMPLE / "reference_backend.py", site)
-    project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
-    info = site / "reference_backend-1.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(
-        f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: 1.0\n"
-    )
-    [(group, points)] = project["entry-points"].items()
-    (info / "entry_points.txt").write_text(
-        f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in points.items())
-    )
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    plugins.install_example("reference_backend", tmp_path_factory.mktemp("site"), monkeypatch)
 
 
 @pytest.fixture(params=OPTIONS)
@@ -64,7 +50,7 @@ def compiled(cache, backend):
     return compile_and_run
 
 
-def test_miss_then_hit_for_a_twin_with_the_source_deleted(compiled, tmp_path):
+def test_miss_then_hit_for_an_equivalent_model_with_the_source_deleted(compiled, tmp_path):
     assert compiled(save_scaler(tmp_path / "gone", external=True)) == ("miss", 2)
     shutil.rmtree(tmp_path / "gone")
     assert compiled(disguised(scaler(), rename, annotate)) == ("hit", 2)
@@ -115,14 +101,14 @@ def test_a_bypass_still_runs(backend):
     assert (result.outcome, factor_of(result)) == ("bypass", 2)
 
 
-def test_the_artifact_is_handed_over_with_a_note(cache, backend, tmp_path):
+def test_the_artifact_is_exported_with_a_note(cache, backend, tmp_path):
     cache.compile(scaler(), backend).save(tmp_path / "out")
     note = json.loads((tmp_path / "out" / "graphkey.json").read_text())
     assert (note["needs"]["backend"], note["inputs"], note["outputs"]) == (backend, ["x"], ["y"])
     assert {path.name for path in (tmp_path / "out").iterdir()} == {*note["files"], "graphkey.json"}
 
 
-def test_a_handed_over_artifact_has_the_callers_metadata(tmp_path):
+def test_an_exported_artifact_has_the_callers_metadata(tmp_path):
     import onnxruntime
 
     cli("compile", save(disguised(scaler(), annotate), tmp_path / "twin.onnx"))

@@ -1,6 +1,7 @@
 """Providers that compile. Most of this needs onnxruntime-openvino, in an environment of its own."""
 
 import gc
+import os
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ import onnxruntime
 import pytest
 
 import graphkey
+from graphkey._backends import intel
 from graphkey._backends.onnxruntime import compiled
 from tests.support.disguises import disguised, rename
 from tests.support.models import factor_of, save_scaler, scaler
@@ -68,7 +70,7 @@ def test_whichever_form_really_reloads_is_used(tmp_path, provider_reloads):
 
 
 @needs_provider
-def test_a_twin_from_bytes_reuses_the_engine_in_a_private_copy(
+def test_an_equivalent_model_from_bytes_reuses_the_engine_in_a_private_copy(
     tmp_path, folders_only, provider_reloads
 ):
     stored = start(save_scaler(tmp_path)).cache_result.path / "engines"
@@ -101,6 +103,31 @@ def test_what_a_session_builds_later_is_published(session_ends, folders_only, mo
     assert start(scaler()).cache_result.outcome == "hit"
 
 
+@needs_provider
+def test_a_context_model_is_proved_before_it_is_stored(cache, provider_reloads):
+    assert factor_of(start(scaler())) == 2
+    assert [entry.proof for entry in cache.entries()] == ["proved" if provider_reloads else ""]
+
+
+@needs_provider
+def test_the_devices_that_openvino_may_choose_are_keyed_with_their_drivers(cache, monkeypatch):
+    def explain(device):
+        return cache.explain(
+            scaler(), options={"providers": [(OPENVINO[0][0], {"device_type": device})]}
+        )
+
+    core = intel.native_core(os.path.join(onnxruntime.__path__[0], "capi", "libopenvino_c.so"))
+    assert "FULL_DEVICE_NAME" in core.ask("CPU", "SUPPORTED_PROPERTIES")
+    if core.devices() == ["CPU"]:
+        assert [explain(device).outcome for device in ("AUTO:GPU,CPU", "GPU")] == ["miss", "bypass"]
+    keys = set()
+    monkeypatch.setattr(core, "devices", lambda: ["CPU", "NPU"])
+    for driver in ("1", "2"):
+        monkeypatch.setattr(core, "ask", lambda device, name, driver=driver: driver)
+        keys |= {explain(device).key for device in ("AUTO:NPU,CPU", "NPU")}
+    assert len(keys) == 4
+
+
 def test_a_provider_of_unknown_hardware_is_a_bypass(monkeypatch, cache):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["NewExecutionProvider"])
     outcome, reason, _ = cache.explain(scaler(), options={"providers": "NewExecutionProvider"})
@@ -124,7 +151,7 @@ int getInferLibVersion(void) { return 100900; }
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_the_tensorrt_key_with_stand_ins_for_nvidias_libraries(tmp_path):
+def test_nvidias_providers_with_stand_ins_for_their_libraries(tmp_path):
     for name in ("libcuda.so.1", "libcudart.so.12", "libnvinfer.so.10"):
         command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name]
         subprocess.run(command, input=STAND_INS, text=True, check=True)
@@ -142,6 +169,19 @@ def test_the_tensorrt_key_with_stand_ins_for_nvidias_libraries(tmp_path):
         assert len({base, *(explain(**options).key for options in others)}) == 4
         assert "bytes" in explain(trt_profile_max_shapes="t:8x512").key.components
         assert explain(device_id=2).outcome == explain(trt_dump_ep_context_model=True).outcome == "bypass"
+        import os
+        from graphkey._backends.onnxruntime import compiled, parsing
+        os.environ["ORT_TENSORRT_FP16_ENABLE"] = "1"
+        def passed(**options):
+            return compiled._with_folder(parsing.parse_setup({"providers": [(name, options)]}), name, "f")[name]
+        assert passed()["trt_fp16_enable"] == "True" and "trt_fp16_enable" not in passed(device_id=0)
+        os.environ["ORT_TENSORRT_OF_A_LATER_RELEASE"] = "1"
+        assert explain().outcome == "bypass"
+        # This build has no such provider, so it goes on with the CPU, as after a failure to load.
+        onnxruntime.get_available_providers = lambda: ["CUDAExecutionProvider"]
+        session = graphkey.InferenceSession(sys.argv[1], providers=["CUDAExecutionProvider"])
+        assert session.cache_result.outcome == "bypass" and "did not load" in session.cache_result.reason
+        assert graphkey.Cache().entries() == []
         print("checked")"""
     assert (
         python(code, save_scaler(tmp_path), env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout

@@ -167,3 +167,24 @@ def test_a_key_for_cinn_is_of_the_graph_the_shapes_and_the_architecture(cache, t
     )
     with pytest.raises(graphkey.GraphkeyError, match="onnxruntime backend does not take"):
         cache.compile(tmp_path / "a")
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "SimpleRNN"])
+def test_recurrent_layers_are_read_and_cached(kind, cache, tmp_path):
+    class Recurrent(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.layer = getattr(paddle.nn, kind)(4, 3)
+
+        def forward(self, x):
+            return self.layer(x.unsqueeze(0))[0]
+
+    network = Recurrent()
+    expected = network(paddle.to_tensor(X)).numpy()
+    prefix = export(network, tmp_path / "a")
+    assert fingerprint(paddle.jit.load(str(prefix))).computation == fingerprint(prefix).computation
+    for outcome in ("miss", "hit"):
+        result = cache.compile(prefix, "paddle")
+        assert result.outcome == outcome
+        np.testing.assert_allclose(*result.run({"x": X}).values(), expected, atol=1e-5)
+    assert [entry.proof for entry in cache.entries()] == ["proved"]

@@ -3,10 +3,10 @@ import io
 import tarfile
 
 import pytest
-from tests.pieces.test_incremental import checked, network
 
 import graphkey
 from graphkey._store.checksums import checksummed, read_checksummed
+from tests.pieces.test_incremental import checked, network
 from tests.support.models import save_scaler, scaler
 from tests.support.processes import cli, cli_json, error_line
 
@@ -86,7 +86,7 @@ def flipped(members):
 @pytest.mark.parametrize(
     ("tamper", "message"),
     [
-        (escaping_member, "none of its records names"),
+        (escaping_member, "none of its manifests names"),
         (escaping_record, "not a plain relative path"),
         (link, "is a link"),
         (oversized, "more bytes than it declares"),

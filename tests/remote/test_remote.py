@@ -301,3 +301,34 @@ def test_keygen_keeps_the_key_private_and_never_overwrites(tmp_path):
     assert (tmp_path / "graphkey.key").stat().st_mode & 0o777 == 0o600
     assert (tmp_path / "graphkey.pub").read_text().strip() == made["public_key"]
     assert "never overwritten" in error_line(cli("keygen", cwd=tmp_path))
+
+
+@pytest.mark.parametrize("verified", [False, True])
+def test_what_came_unsigned_is_signed_only_once_it_is_verified(
+    verified, folder, machine, started, keys, tmp_path
+):
+    started(machine(), scaler())
+    writer, reader = keys()
+    fetching = machine(verify=verified)
+    assert started(fetching, scaler()) == REMOTE_HIT
+    graphkey.Cache(fetching.directory, **writer).export_bundle(tmp_path / "out.tar")
+    if verified:
+        assert len(machine(**reader).import_bundle(tmp_path / "out.tar")) == 1
+    else:
+        with pytest.raises(graphkey.GraphkeyError, match="it is unsigned"):
+            machine(**reader).import_bundle(tmp_path / "out.tar")
+
+
+def test_warm_builds_anew_what_came_unsigned_before_it_signs(
+    folder, machine, started, keys, tmp_path, cache, monkeypatch
+):
+    started(machine(), path := save_scaler(tmp_path))
+    assert started(graphkey.Cache(), path) == REMOTE_HIT
+    fetched = cache.entries()[0].created
+    writer, reader = keys()
+    for name, value in (writer | reader).items():
+        monkeypatch.setenv(f"GRAPHKEY_{name.upper()}", str(value))
+    (tmp_path / "warm.toml").write_text('models = ["model.onnx"]')
+    [row] = cli_json("warm", tmp_path / "warm.toml")["results"]
+    assert (row["status"], cache.entries()[0].created > fetched) == ("built", True)
+    assert started(machine(), path) == REMOTE_HIT

@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import graphkey
-from tests.support import disguises
+from tests.support import cases, disguises
 from tests.support.models import (
     SHARED,
     factor_of,
@@ -144,3 +144,27 @@ def test_the_commands_and_sessions_take_ort_files(tmp_path, cache):
     )
     ort.write_bytes(ort.read_bytes()[:300])
     assert "truncated" in error_line(cli("hash", ort))
+
+
+def test_a_function_inlined_inside_and_outside_a_branch_comes_back_with_unique_names():
+    model = parse(
+        """g (float[2] x, bool c) => (float[2] y) {
+            k = local.F(x, c)
+            y = If(c) <then_branch = t () => (float[2] a) { a = local.F(k, c) }, else_branch = e () => (float[2] b) { b = Neg(x) }> }
+        <domain: "local", opset_import: ["" : 18]> F(x, c) => (y) {
+            u = If(c) <then_branch = t () => (float[2] p) { p = Exp(x) }, else_branch = e () => (float[2] q) { q = Abs(x) }>
+            y = Neg(u) }""",
+        imports=', "local" : 1',
+    )
+    onnx.checker.check_model(graphkey.convert(graphkey.convert(model).data, verify=True).data)
+
+
+def test_a_quantized_model_stays_fused_unless_a_lower_level_is_asked_for(warnings_logged):
+    _, model, feeds = cases.qdq_chain()
+    sources = (model.SerializeToString(), graphkey.convert(model, verify=True).data)
+    np.testing.assert_array_equal(
+        *(onnxruntime.InferenceSession(s).run(None, feeds)[0] for s in sources)
+    )
+    assert warnings_logged() == []
+    graphkey.convert(model, level="basic")
+    assert "will run unfused" in warnings_logged()[0]

@@ -1,4 +1,5 @@
 import io
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -13,17 +14,19 @@ from onnx import TensorProto, helper, numpy_helper
 import graphkey
 from graphkey._base.blob import FileBlob, MemoryBlob
 from graphkey._graph.tensor import Tensor
-from graphkey._tools.dedup import twins
+from graphkey._tools.dedup import equals
 from graphkey._tools.dedup.dedup import PASSES
-from tests.support import disguises
+from tests.support import cases, disguises
 from tests.support.models import (
     assert_same_outputs,
+    factor_of,
     graphs_of,
     inputs_for,
     parse,
     real_inputs,
     real_model,
     save,
+    scaler,
     shared_models,
     sparse,
 )  # fmt: skip
@@ -79,8 +82,8 @@ def initializers_left(a, b, **options):
 @pytest.mark.parametrize("forms", [(False, False), (True, True), (False, True)])
 def test_large_tensors_merge_only_if_every_byte_is_equal(forms, dtype):
     a = (np.arange(100_000) % 100).astype(dtype)
-    b, byte = a.copy(), twins.window_offsets(a.nbytes)[7] + twins.WINDOW_BYTES + 8
-    assert not any(at <= byte < at + twins.WINDOW_BYTES for at in twins.window_offsets(a.nbytes))
+    b, byte = a.copy(), equals.window_offsets(a.nbytes)[7] + equals.WINDOW_BYTES + 8
+    assert not any(at <= byte < at + equals.WINDOW_BYTES for at in equals.window_offsets(a.nbytes))
     assert initializers_left((a, forms[0]), (b, forms[1])) == 1
     b.view(np.uint8)[byte] ^= 1
     assert initializers_left((a, forms[0]), (b, forms[1])) == 2
@@ -106,9 +109,11 @@ def test_the_same_bytes_under_another_shape_stay_apart():
 
 
 def test_a_crowded_bucket_costs_a_constant_for_each_tensor(monkeypatch):
-    comparisons, original = [], twins.Twins._equal
-    monkeypatch.setattr(twins.Twins, "_equal", lambda *a: (comparisons.append(1), original(*a))[1])
-    finder, classes = twins.Twins(merge_signed_zeros=False), set()
+    comparisons, original = [], equals.EqualTensors._equal
+    monkeypatch.setattr(
+        equals.EqualTensors, "_equal", lambda *a: (comparisons.append(1), original(*a))[1]
+    )
+    finder, classes = equals.EqualTensors(merge_signed_zeros=False), set()
     for index in range(3000):
         data = bytes(100) + (index // 2).to_bytes(4, "little") + bytes(39_896)
         classes.add(finder.first_equal(Tensor("uint8", (40_000,), MemoryBlob(data))))
@@ -386,3 +391,31 @@ def test_the_command_reports_and_a_dry_run_writes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
     assert "4.0 kB saved" in cli("dedup", path, "-o", tmp_path / "out.onnx").stdout
     assert "-o OUTPUT" in error_line(cli("dedup", path))
+
+
+def test_a_copy_of_an_output_keeps_its_data_when_the_output_is_written_again(tmp_path):
+    first, second = (
+        save(scaler(f), tmp_path / f"in-{f}" / "m.onnx", external=True) for f in (2, 3)
+    )
+    output, copies = tmp_path / "out.onnx", []
+    for number, source in enumerate([first, first, second, first, second]):
+        graphkey.dedup(source, output)
+        copies.append(shutil.copy(output, tmp_path / f"copy-{number}.onnx"))
+    assert [factor_of(onnxruntime.InferenceSession(copy)) for copy in copies] == [2, 2, 3, 2, 3]
+    assert len(list(tmp_path.glob("*.data"))) == 2
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_quantized_weights_and_scales_stay_apart_so_that_they_are_still_fused(bits):
+    _, model, feeds = cases.dequantized_pair(bits, shared="")
+    result = deduped(model)
+    assert len(result.graph.initializer) == 4
+    assert_same_outputs(run(result, feeds), run(model, feeds))
+
+
+def test_a_list_of_sizes_stays_in_the_model_however_long(tmp_path):
+    model = cases.wide_split()
+    onnx.external_data_helper.set_external_data(model.graph.initializer[1], "w.bin")
+    onnx.save(model, tmp_path / "in.onnx")
+    graphkey.dedup(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert run(tmp_path / "out.onnx", {"x": np.arange(128, dtype="f")})[0].tolist() == [127]

@@ -29,6 +29,8 @@ class Backend(ABC):
     registered_name = ""  # its entry point's, set by graphkey
     # A file with any other quirk gets entries of its own, apart from those of equivalent models.
     overlooked_quirks: Collection[str] = ()
+    # Whether it may compile any two equal weights otherwise if they are one and the same.
+    notices_shared_weights = False
     # Their artifacts are known to come out wrong, so they are stored only once proved.
     suspect_operators: Collection[str] = ()
     # Whether `load` takes its folder as text, which spares a hit the import of pathlib.

@@ -9,7 +9,7 @@ from graphkey._graph.model import Model, Node, Value
 from graphkey._graph.types import UNKNOWN, ValueType
 from graphkey._identity.digests import Identity
 from graphkey._identity.leaves import Leaves
-from graphkey._identity.sharing import sharing_digest
+from graphkey._identity.sharing import sharing_digests
 from graphkey._identity.summary import Summary
 
 _HEAD_BYTES = 512
@@ -57,11 +57,13 @@ def summarize(identity: Identity) -> Summary:
     model, graphs, digests = identity.model, identity.graphs, identity.fingerprint
     frontend = find_frontend(model.format)
     traits, ports = frontend.examine(model), model.graph.inputs
+    sharing, weight_sharing = sharing_digests(identity, traits.told_apart)
     return Summary(
         structure=digests.structure,
         computation=digests.computation,
         model=digests.model,
-        sharing=sharing_digest(identity, traits.told_apart),
+        sharing=sharing,
+        weight_sharing=weight_sharing,
         format=model.format,
         reader=frontend.version,
         ir_version=model.ir_version,

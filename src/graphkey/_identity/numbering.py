@@ -154,7 +154,7 @@ class Numbering:
     def _dead_nodes(self, layout: Layout, depth: int, annotations: dict[Value, Port]) -> bytes:
         """No output leads to dead nodes, so they are numbered in rounds, by sorted digest.
 
-        Twins share their numbers. That leaves no tie for the file's order to break.
+        Equal ones share their numbers. That leaves no tie for the file's order to break.
         """
         round_of: dict[Node | None, int] = {}
         rounds: defaultdict[int, list[Node]] = defaultdict(list)

@@ -7,41 +7,40 @@ from graphkey._base.digest import integers, tagged
 from graphkey._graph.layout import Layout
 from graphkey._graph.model import Graph, Value
 from graphkey._identity.digests import Identity
+from graphkey._identity.leaves import STRUCTURAL_DTYPES
 
 # Compilers merge equal constants this small by themselves, before they look for equal nodes.
-_TINY_ELEMENTS = 8
+TINY_ELEMENTS = 8
 
 
-def sharing_digest(identity: Identity, told_apart: Collection[Value] | None) -> str:
-    """Empty if no equivalent model could be compiled differently for how it stores constants.
+def sharing_digests(identity: Identity, told_apart: Collection[Value] | None) -> tuple[str, str]:
+    """One digest for the constants that are `told_apart`, and one for all weights too.
 
-    Whether it is empty must not depend on the storage itself. That keeps an entry without this
-    part of the key, whichever model filled it, from serving a model that needs the part.
+    Each is empty if no equivalent model could store those constants differently. So whether it
+    is empty does not depend on the storage itself, and an entry without this part of the key,
+    whichever model filled it, never serves a model that needs the part.
     """
-    uses = list(_uses(identity))
-    digest_of = {value: identity.leaves.tensor(value.tensor) for value, _ in uses if value.tensor}
-    counts = Counter(digest_of[value] for value, _ in uses)
-    watched = {
-        digest_of[value]
-        for value, graph in uses
-        if (told_apart is None or value in told_apart)
-        and (counts[digest_of[value]] > 1 or graph is not identity.model.graph)
-    }
-    if any(
-        counts[digest] > 1 and value.tensor and value.tensor.count > _TINY_ELEMENTS
-        for value, digest in digest_of.items()
-    ):
+    uses, main = list(_uses(identity)), identity.model.graph
+    tensor_of = {value: value.tensor for value, _ in uses if value.tensor}
+    digest_of = {value: identity.leaves.tensor(tensor) for value, tensor in tensor_of.items()}
+    counts = Counter([digest_of[value] for value, _ in uses])
+    movable = {v for v, graph in uses if counts[digest_of[v]] > 1 or graph is not main}
+    watched = {digest_of[v] for v in movable if told_apart is None or v in told_apart}
+    if any(tensor_of[value].count > TINY_ELEMENTS for value in movable):
         watched |= _read_by_equal_nodes(identity, digest_of)
-    if not watched:
-        return ""
+    weights = {digest_of[v] for v in movable if tensor_of[v].dtype not in STRUCTURAL_DTYPES}
     holder = {value: graph for graph in identity.graphs for value in graph.constants}
-    numbers: dict[Value, int] = {}
-    pattern = [
-        2 * numbers.setdefault(value, len(numbers)) + (holder.get(value) is graph)
-        for value, graph in uses
-        if digest_of[value] in watched
-    ]
-    return tagged("sharing", uses=integers(pattern)).hex()
+
+    def digest(chosen: set[bytes]) -> str:
+        numbers: dict[Value, int] = {}
+        pattern = [
+            2 * numbers.setdefault(value, len(numbers)) + (holder.get(value) is graph)
+            for value, graph in (uses if chosen else ())
+            if digest_of[value] in chosen
+        ]
+        return tagged("sharing", uses=integers(pattern)).hex() if pattern else ""
+
+    return digest(watched), digest(watched | weights)
 
 
 def _layouts(identity: Identity) -> list[Layout]:
@@ -71,6 +70,6 @@ def _read_by_equal_nodes(identity: Identity, digest_of: dict[Value, bytes]) -> s
         number = first.setdefault((identity.leaves.operator(node.operator), *operands), len(first))
         same_as.update((value, (number, at)) for at, value in enumerate(node.outputs) if value.name)
         readers[number].append(
-            [value for value in node.inputs if value.tensor and value.tensor.count > _TINY_ELEMENTS]
+            [value for value in node.inputs if value.tensor and value.tensor.count > TINY_ELEMENTS]
         )
     return {digest_of[value] for each in readers.values() if len(each) > 1 for value in each[0]}

@@ -10,7 +10,8 @@ class Summary(NamedTuple):
     structure: str = ""
     computation: str = ""
     model: str = ""
-    sharing: str = ""  # which equal constants are one and the same, if a compiler can tell
+    sharing: str = ""  # which equal constants are one and the same, among those told apart
+    weight_sharing: str = ""  # the same, among all weights too
     format: str = "unread"
     reader: str = ""  # the front end's version
     ir_version: int = 0

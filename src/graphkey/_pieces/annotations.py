@@ -10,14 +10,14 @@ from graphkey._pieces.limits import KeepWhole
 
 
 def with_sure_types_only(identity: Identity) -> Identity:
-    """Changes the identity's model to declare nothing that inference cannot confirm.
+    """Changes the identity's model to claim no inner type that inference cannot confirm.
 
     Where inference finds no type, as after a custom operator, the element type and rank stay.
     """
     model, graph = identity.model, identity.model.graph
     inputs = {port.value for port in graph.inputs}
     claims = [port for port in graph.annotations + graph.outputs if port.value not in inputs]
-    listed = graph.inputs
+    listed, outputs = graph.inputs, graph.outputs
     graph.annotations, graph.outputs = [], [Port(port.value) for port in graph.outputs]
     # A name for each free dimension lets inference show which sizes follow an input's.
     graph.inputs = [replace(port, type=_named(port.type, n)) for n, port in enumerate(listed)]
@@ -31,7 +31,11 @@ def with_sure_types_only(identity: Identity) -> Identity:
         if port.value.producer and found.shape is None and port.type != UNKNOWN:
             shape = port.type.shape and (None,) * len(port.type.shape)
             kept[port.value] = Port(port.value, replace(port.type, shape=shape, denotations=()))
-    graph.outputs = [kept.pop(port.value, port) for port in graph.outputs]
+    # An output that nothing else reads is no boundary, and a compiler may need its declared type.
+    read = {value for each in graph.walk() for node in each.nodes for value in node.inputs}
+    graph.outputs = [
+        kept.get(port.value, Port(port.value)) if port.value in read else port for port in outputs
+    ]
     graph.annotations = list(kept.values())
     return Identity(model, identity.leaves)
 

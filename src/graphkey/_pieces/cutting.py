@@ -48,7 +48,7 @@ class Cutting:
         self._uses = Counter(value for values in self.operands for value in values)
         self._uses.update(port.value for port in graph.outputs)
         self._defaults = {port.value: port.default for port in graph.inputs}
-        self._annotated = {port.value: port.type for port in graph.annotations}
+        self.annotated = {port.value: port.type for port in graph.annotations}
 
     def sources(self, start: int = 0, stop: int | None = None) -> list[list[int]]:
         """For each node of a run, those of the run that it reads, counted from `start`."""
@@ -103,10 +103,10 @@ class Cutting:
         )
         inner = {value for node in piece.nodes for value in node.outputs}.difference(piece.outputs)
         graph.annotations = [
-            Port(copier.copies[value], self._annotated[value])
+            Port(copier.copies[value], self.annotated[value])
             for node in piece.nodes
             for value in node.outputs
-            if value in inner and value in self._annotated
+            if value in inner and value in self.annotated
         ]
         model = Model("onnx", graph, max(whole.ir_version, 4), {}, self._functions_of(graph))
         if model.functions:  # which are kept as they are

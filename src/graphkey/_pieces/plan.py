@@ -54,7 +54,9 @@ def plan_pieces(request: Request, backend: Backend, whole: Snapshot, mode: Mode)
         limits.check_shapes_are_certain([node for graph in model.graphs() for node in graph.nodes])
         weights = separate_weights(model) if mode.separate else {}
         declared = {port.value: port.default or port.value.tensor for port in model.graph.inputs}
+        annotated = {port.value: port.type for port in model.graph.annotations}
         cutting = with_shapes_folded(with_sure_types_only(identity_of(request.source, model)))
+        cutting.annotated = annotated  # inside a piece they do what they do in the whole
         supported = cutting.supported(
             lambda n: backend.supports(n.operator.domain, n.operator.name)
         )
@@ -70,7 +72,7 @@ def plan_pieces(request: Request, backend: Backend, whole: Snapshot, mode: Mode)
             snapshot = _snapshot_of(piece, cutting, whole)
             summary = snapshot.summary
             passed = sum(weights[value].data.size for value in piece.inputs if value in weights)
-            plan.pieces.append((piece, name := summary.model + summary.sharing))
+            plan.pieces.append((piece, name := summary.model + summary.weight_sharing))
             plan.models.setdefault(
                 name, PieceModel(snapshot, supported[run[0]], summary.weight_bytes + passed)
             )

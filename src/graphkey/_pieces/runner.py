@@ -1,5 +1,6 @@
 """Runs the pieces of a model in turn."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ class PieceRunner:
         }
         self._steps = []
         for piece, served in pieces:
-            request, backend = served.request, served.backend
+            request = served.request
             ports = dict(zip(request.inputs, piece.inputs, strict=True))
             weights = {
                 name: _kept(served, fixed[value])
@@ -53,8 +54,8 @@ class PieceRunner:
             inputs = {name: value for name, value in ports.items() if name not in weights}
             outputs = dict(zip(request.outputs, piece.outputs, strict=True))
             spent = [v for v in inputs.values() if last_reader[v] is piece and v not in wanted]
-            run = backend.run_piece if leaving.isdisjoint(piece.outputs) else backend.run
-            bound = functools.partial(run, request, served.load())
+            served.load()
+            bound = functools.partial(_run_piece, served, leaving.isdisjoint(piece.outputs))
             self._steps.append(_Step(bound, weights, inputs, outputs, spent))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,6 +70,13 @@ class PieceRunner:
             for value in step.spent:
                 del values[value]
         return {name: values[value] for name, value in self._outputs.items()}
+
+
+def _run_piece(served: Served, may_stay: bool, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    if may_stay:
+        with contextlib.suppress(UncacheableError):
+            return served.backend.run_piece(served.request, served.load(), inputs)
+    return served.run(served.load(), inputs)
 
 
 def _kept(served: Served, array: Any) -> Any:

@@ -28,7 +28,7 @@ Scope = ChainMap[int, tuple[str, int | None]]
 
 
 def dot(source: ModelLike, *, names: bool = False, supports: Supports | None = None) -> str:
-    """Graphviz text for a model. `names` adds the internal names, which twins need not share.
+    """Graphviz text for a model. `names` adds the internal names, which equivalent models may not share.
 
     With `supports`, as for `partition`, each supported piece has a colour and the rest is grey.
     """
@@ -80,7 +80,7 @@ class _Drawing:
         ids = [self._new_id() for _ in nodes]
         for node, node_id in zip(nodes, ids, strict=True):
             for index, value in enumerate(node.outputs):
-                # Dead twins share their numbers, and the first is drawn as the source.
+                # Equal dead nodes share their numbers, and the first is drawn as the source.
                 place = (node_id, index if len(node.outputs) > 1 else None)
                 scope.maps[0].setdefault(self._numbers[value], place)
         for position, (node, node_id) in enumerate(zip(nodes, ids, strict=True)):

@@ -32,6 +32,7 @@ class OpenVino(Backend):
     """The option `device` names the device. Every other option is one of its properties."""
 
     overlooked_quirks = ("duplicate node names",)
+    notices_shared_weights = True
     suspect_operators = (
         "RotaryEmbedding",
         "com.microsoft.RotaryEmbedding",

@@ -4,6 +4,7 @@ from graphkey._frontends.onnx.operators import STANDARD_DOMAINS, is_random
 from graphkey._frontends.onnx.uses import constants_behind, foldable, shape_constants, told_apart
 from graphkey._frontends.protocol import Traits
 from graphkey._graph.model import ABSENT, Model, Node, Value
+from graphkey._identity.sharing import TINY_ELEMENTS
 
 _MOST_LOOP_TRIPS = 1000
 # Given a made-up index, length or divisor, some kernel of these leaves its buffer or traps.
@@ -24,8 +25,15 @@ def examine(model: Model) -> Traits:
     nodes = [node for graph in model.graphs() for node in graph.nodes]
     operators = {node.operator for node in nodes}
     shaping = [value.tensor.data.size for value in shape_constants(model) if value.tensor]
+    # onnxruntime puts casts around float16 operators, and counts a weight's readers to place them.
+    halves = {
+        value
+        for graph in model.graphs()
+        for value in graph.constants
+        if value.tensor and value.tensor.dtype == "float16" and value.tensor.count > TINY_ELEMENTS
+    }
     return Traits(
-        told_apart=told_apart(model),
+        told_apart=told_apart(model) | halves,
         stateful=any(map(is_random, operators)) or any(map(_trains, nodes)),
         hazard=_hazard(model, nodes),
         facts={

@@ -17,11 +17,17 @@ _WRITTEN_INPUTS = {"batch_norm_": slice(1, 3), "sync_batch_norm_": slice(1, 3)}
 
 
 def examine(model: Model) -> Traits:
-    operators = {node.operator for graph in model.graphs() for node in graph.nodes}
-    # A write in place may be to a parameter, which the next run would then see.
-    writes = any(operator.id[:2] == ("graphkey", "after") for operator in operators)
-    loops = any(operator.name == "while" for operator in operators)
-    return Traits(stateful=writes, hazard="it has a loop with no fixed limit" if loops else "")
+    nodes = [node for graph in model.graphs() for node in graph.nodes]
+    loops = any(node.operator.name == "while" for node in nodes)
+    hazard = "it has a loop with no fixed limit" if loops else ""
+    return Traits(stateful=any(map(_outlasts_its_run, nodes)), hazard=hazard)
+
+
+def _outlasts_its_run(node: Node) -> bool:
+    name = node.operator.name
+    testing = any(a.name == "is_test" and a.values == (1,) for a in node.operator.attributes)
+    writes_a_parameter = name.endswith("_") and not testing and any(v.tensor for v in node.inputs)
+    return writes_a_parameter or name in _STATEFUL
 
 
 def thread_effects(main: Graph) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from graphkey._graph.model import Graph, Model, Value
 from graphkey._graph.tensor import Tensor
 from graphkey._tools.dedup.editing import redirect
-from graphkey._tools.dedup.twins import Twins
+from graphkey._tools.dedup.equals import EqualTensors
 
 
 def lift(model: Model) -> None:
@@ -19,7 +19,7 @@ def lift(model: Model) -> None:
 
 def merge(
     root: Graph,
-    twins: Twins,
+    equals: EqualTensors,
     pinned: frozenset[str],
     apart: set[Value],
     *,
@@ -37,7 +37,7 @@ def merge(
             is_node = value.origin is not None
             chosen = nodes if is_node else initializers
             if chosen and value.tensor and value not in staying and value.name not in pinned:
-                key = (twins.first_equal(value.tensor), is_node, path[0])
+                key = (equals.first_equal(value.tensor), is_node, path[0])
                 classes.setdefault(key, []).append((value, path))
 
     replaced: dict[Value, Value] = {}

@@ -16,9 +16,9 @@ from graphkey._frontends.source import ModelLike, Source
 from graphkey._graph.model import Model, collector_paused
 from graphkey._tools.dedup import constants
 from graphkey._tools.dedup.editing import roots, tidy
+from graphkey._tools.dedup.equals import EqualTensors
 from graphkey._tools.dedup.purity import Purity
 from graphkey._tools.dedup.subexpressions import Merger
-from graphkey._tools.dedup.twins import Twins
 from graphkey._tools.dedup.unused import drop_unused
 
 PASSES = ("lift", "initializers", "cse", "unused")
@@ -79,7 +79,7 @@ def rewrite(source: Source, passes: frozenset[str], merge_signed_zeros: bool) ->
         raise UsageError(f"{source.name} is not ONNX, which dedup needs. Convert it first.")
     before = _census(model)
     try:
-        _run(model, passes, Twins(merge_signed_zeros=merge_signed_zeros))
+        _run(model, passes, EqualTensors(merge_signed_zeros=merge_signed_zeros))
     except ModelError as error:
         raise ModelError(f"{source.name}: {str(error).rstrip('.')}.") from error
     (nodes, size, _), (nodes_after, size_after, _) = before, (after := _census(model))
@@ -89,7 +89,7 @@ def rewrite(source: Source, passes: frozenset[str], merge_signed_zeros: bool) ->
     )  # fmt: skip
 
 
-def _run(model: Model, passes: frozenset[str], twins: Twins) -> None:
+def _run(model: Model, passes: frozenset[str], equals: EqualTensors) -> None:
     pinned = model.pinned
     if pinned is None or model.unread:
         raise ModelError(
@@ -104,10 +104,15 @@ def _run(model: Model, passes: frozenset[str], twins: Twins) -> None:
         if "unused" in passes:  # first, as what is unused need not be compared
             drop_unused(root, purity, pinned)
         constants.merge(
-            root, twins, pinned, apart, initializers="initializers" in passes, nodes="cse" in passes
+            root,
+            equals,
+            pinned,
+            apart,
+            initializers="initializers" in passes,
+            nodes="cse" in passes,
         )
         if "cse" in passes:
-            Merger(twins, purity, pinned, imports.get("")).run(root)
+            Merger(equals, purity, pinned, imports.get("")).run(root)
         if "unused" in passes and any(node.subgraphs for node in root.nodes):
             drop_unused(root, purity, pinned)
         tidy(root, pinned)

@@ -13,8 +13,8 @@ from graphkey._graph.tensor import Tensor
 from graphkey._identity.leaves import Leaves
 from graphkey._identity.numbering import Numbering
 from graphkey._tools.dedup.editing import redirect
+from graphkey._tools.dedup.equals import EqualTensors
 from graphkey._tools.dedup.purity import Purity
-from graphkey._tools.dedup.twins import Twins
 
 Table = ChainMap[Hashable, Node]
 
@@ -28,19 +28,19 @@ _MAY_NOT_GIVE_TENSORS = frozenset(
 class _LeavesByClass(Leaves):
     """Names a tensor by its class of equals, which costs less than hashing it."""
 
-    def __init__(self, twins: Twins) -> None:
+    def __init__(self, equals: EqualTensors) -> None:
         super().__init__()
-        self._twins = twins
+        self._equals = equals
 
     def tensor(self, tensor: Tensor) -> bytes:
-        return integers([id(self._twins.first_equal(tensor))]) * 4
+        return integers([id(self._equals.first_equal(tensor))]) * 4
 
 
 class Merger:
     def __init__(
-        self, twins: Twins, purity: Purity, pinned: frozenset[str], opset: int | None
+        self, equals: EqualTensors, purity: Purity, pinned: frozenset[str], opset: int | None
     ) -> None:
-        self._leaves = _LeavesByClass(twins)
+        self._leaves = _LeavesByClass(equals)
         self._purity = purity
         self._pinned = pinned
         self._identity = None if opset is None else Operator("", "Identity", opset)
@@ -48,7 +48,7 @@ class Merger:
         self._merges = 0
 
     def run(self, root: Graph) -> None:
-        # Merging inside subgraphs can make twins of the nodes that hold them.
+        # Merging inside subgraphs can make equals of the nodes that hold them.
         while True:
             self._merges = 0
             self._graph(root, ChainMap())
@@ -88,15 +88,15 @@ class Merger:
         )
         hoisted = []
         for node in Layout(second.graph).after_operands(second.graph.nodes):
-            twin = None if node.subgraphs else first_table.get(self._key(node))
-            if twin is None or twin in first.gone or not self._removable(node):
+            other = None if node.subgraphs else first_table.get(self._key(node))
+            if other is None or other in first.gone or not self._removable(node):
                 continue
             # An Identity in each branch would leave more nodes than there were.
-            worthwhile = not (first.feeds_outputs(twin) and second.feeds_outputs(node))
-            if worthwhile and first.can_replace(twin, None) and second.can_replace(node, twin):
-                first.move_out(twin)
-                second.replace(node, twin)
-                hoisted.append(twin)
+            worthwhile = not (first.feeds_outputs(other) and second.feeds_outputs(node))
+            if worthwhile and first.can_replace(other, None) and second.can_replace(node, other):
+                first.move_out(other)
+                second.replace(node, other)
+                hoisted.append(other)
                 self._merges += 1
         first.finish()
         second.finish()
@@ -156,14 +156,14 @@ class _Edit:
 
     def replace(self, node: Node, kept: Node) -> None:
         self.gone[node] = []
-        for value, twin in zip(node.outputs, kept.outputs, strict=True):
-            self._replaced[value] = twin
-            if value in self._outputs and self._can_take_name(twin):
-                twin.name = value.name
-                self._outputs[twin] = self._outputs[value]
-                self._new_outputs[value] = twin
+        for value, other in zip(node.outputs, kept.outputs, strict=True):
+            self._replaced[value] = other
+            if value in self._outputs and self._can_take_name(other):
+                other.name = value.name
+                self._outputs[other] = self._outputs[value]
+                self._new_outputs[value] = other
             elif value in self._outputs:
-                self._pass_on(node, value, twin)
+                self._pass_on(node, value, other)
 
     def move_out(self, node: Node) -> None:
         self.gone[node] = []

@@ -98,12 +98,12 @@ class Comparison:
                 level = _level("structure", dead or node in new_dead)
                 self._add("added", level, f"{node}{place}", _new=node)
         for node in matching.new.nodes:
-            if (twin := matching.backward.get(node)) is not None:
-                unseen = dead or (twin in old_dead and node in new_dead)
-                self._nodes(twin, node, place, dead=unseen)
-                if len(twin.subgraphs) == len(node.subgraphs) > 0:
+            if (match := matching.backward.get(node)) is not None:
+                unseen = dead or (match in old_dead and node in new_dead)
+                self._nodes(match, node, place, dead=unseen)
+                if len(match.subgraphs) == len(node.subgraphs) > 0:
                     names = node.operator.subgraph_names()
-                    for name, a, b in zip(names, twin.subgraphs, node.subgraphs, strict=True):
+                    for name, a, b in zip(names, match.subgraphs, node.subgraphs, strict=True):
                         self._graphs(
                             old.inner[a], new.inner[b], f" in {name} of {node}{place}", dead=unseen
                         )

@@ -84,8 +84,8 @@ def _boxes(matchings: Sequence[Matching]) -> dict[Node, _Box]:
     for matching in matchings:
         boxes |= {node: _Box(node) for node in matching.new.nodes}
         for node in matching.old.nodes:
-            twin = matching.forward.get(node)
-            boxes[node] = boxes[twin] if twin else _Box(node)
+            match = matching.forward.get(node)
+            boxes[node] = boxes[match] if match else _Box(node)
     for matching in matchings:
         for side, only in ((matching.old, "removed"), (matching.new, "added")):
             for node in side.nodes:

@@ -23,7 +23,7 @@ def window_offsets(size: int) -> list[int]:
     return [(size - WINDOW_BYTES) * index // (WINDOWS - 1) & ~7 for index in range(WINDOWS)]
 
 
-class Twins:
+class EqualTensors:
     """Sorts tensors into classes of equals, looking at no more of each than it must.
 
     Buckets split by type and shape, then by sample, then by digest. A tensor that is alone in its
