@@ -1,6 +1,9 @@
 """What the groups share: their models, and graphkey as a contender."""
 
+import contextlib
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -35,3 +38,20 @@ def real(name):
 
 def ours(timed, before="", setup="", name="graphkey", **env):
     return Call(name, "import graphkey, os, shutil\n" + setup, timed, before, env=env)
+
+
+@contextlib.contextmanager
+def s3_environment():
+    """The variables that lead to an S3 server on loopback, which runs meanwhile."""
+    serving = """
+import pathlib, tempfile
+from tests.support import servers
+with tempfile.TemporaryDirectory() as folder, servers.s3_server(pathlib.Path(folder)) as port:
+    print(*(f"{name}={value}" for name, value in servers.aws_environment(port).items()), flush=True)
+    input()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", serving], **pipes) as server:
+        try:
+            yield dict(pair.split("=") for pair in server.stdout.readline().split())
+        finally:
+            server.communicate("\n")

@@ -140,8 +140,9 @@ def trial(case, subject, disguise, folder, report):
         report.send(("ERROR", " ".join(str(error).split())[:200]))
         return
     changed = found and (found - kernels) + (kernels - found)
-    if found and is_tool:  # dedup is there to remove nodes, but no kind of kernel may be lost
-        changed = {name: kernels[name] for name in kernels.keys() - found.keys()}
+    if found and is_tool:  # dedup is there to remove nodes, but no fusion may be lost
+        fused = kernels.keys() - operators_in(other).keys()
+        changed = {name: kernels[name] for name in fused - found.keys()}
     if outputs is not None and isinstance(verdict := compare_outputs(expected, outputs), Differed):
         report.send(("WRONG", verdict.how))
     elif changed:

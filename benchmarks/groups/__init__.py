@@ -3,6 +3,19 @@
 from benchmarks.groups.compilers import iree, openvino
 from benchmarks.groups.identity import fingerprints, paddle
 from benchmarks.groups.onnxruntime import clients, remote, sessions, store
+from benchmarks.groups.pytorch import pytorch
 from benchmarks.groups.tools import dedup, scaling
 
-GROUPS = (fingerprints, sessions, store, dedup, scaling, openvino, iree, remote, paddle, clients)
+GROUPS = (
+    fingerprints,
+    sessions,
+    store,
+    dedup,
+    scaling,
+    openvino,
+    iree,
+    remote,
+    paddle,
+    clients,
+    pytorch,
+)

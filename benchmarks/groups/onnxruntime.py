@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import Call, FirstCall, Program, Row, in_child, race
-from benchmarks.setting import FEEDS, TITLES, fixture, ours, real, settled
+from benchmarks.setting import FEEDS, TITLES, fixture, ours, real, s3_environment, settled
 
 BY_HAND = """
 import onnxruntime
@@ -123,15 +123,7 @@ def store():
 
 def remote():
     path = real("minilm")
-    serving = """
-import pathlib, tempfile
-from tests.support import servers
-with tempfile.TemporaryDirectory() as folder, servers.s3_server(pathlib.Path(folder)) as port:
-    print(*(f"{name}={value}" for name, value in servers.aws_environment(port).items()), flush=True)
-    input()"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", serving], **pipes) as server:
-        aws = dict(pair.split("=") for pair in server.stdout.readline().split())
+    with s3_environment() as aws:
         env = aws | {
             "GRAPHKEY_REMOTE": "s3://models/b",
             "GRAPHKEY_TRUST_UNSIGNED": "1",
@@ -162,7 +154,6 @@ blob = max(store.list().collect(), key=lambda item: item["size"])["path"]"""
             rounds=31,
             warm_up=2,
         )
-        server.communicate("\n")
     yield Row("remote hit from S3 on loopback, MiniLM", us, [peer], 1.3)
 
 

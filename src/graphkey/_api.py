@@ -302,9 +302,10 @@ def _keys_of_models(store: Store, keys: set[str], models: Iterable[ModelLike]) -
     model_of = {key: entry.manifest.key.get("model") for key in keys if (entry := store.read(key))}
     chosen: set[str] = set()
     for source in map(open_source, models):
-        digest = identify(source, store.hints).summary.model
-        whole = {key for key, model in model_of.items() if model == digest}
-        if not (own := whole | (store.pieces_of(digest) & keys)):
+        summary = identify(source, store.hints).summary
+        digests = (summary.model, summary.facts.get("code", summary.model))
+        whole = {key for key, model in model_of.items() if model in digests}
+        if not (own := whole | (store.pieces_of(summary.model) & keys)):
             raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
         chosen |= own
     return chosen

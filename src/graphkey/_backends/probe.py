@@ -58,12 +58,15 @@ def compare_runs(
     return verdict
 
 
-def compare_outputs(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> Agreed | Differed:
+def compare_outputs(
+    expected: Mapping[str, Any], actual: Mapping[str, Any], slack: float = 1
+) -> Agreed | Differed:
+    """`slack` widens what counts as rounding."""
     if list(expected) != list(actual):
         return Differed(f"its outputs are {list(actual)}, not {list(expected)}")
     largest = 0.0
     for name in expected:
-        found = _compare(expected[name], actual[name])
+        found = _compare(expected[name], actual[name], slack)
         if isinstance(found, Differed):
             return Differed(f"outputs differ: {name!r} {found.how}")
         largest = max(largest, found.largest_difference)
@@ -123,9 +126,9 @@ def _has_numbers(outputs: Mapping[str, Any]) -> bool:
     )
 
 
-def _compare(expected: Any, actual: Any) -> Agreed | Differed:
+def _compare(expected: Any, actual: Any, slack: float = 1) -> Agreed | Differed:
     if isinstance(expected, dict) and isinstance(actual, dict) and list(expected) == list(actual):
-        return _compare(*(np.array(list(each.values()), "f") for each in (expected, actual)))
+        return _compare(np.array([*expected.values()], "f"), np.array([*actual.values()], "f"))
     if isinstance(expected, list):
         if not isinstance(actual, list) or len(expected) != len(actual):
             return Differed("has another length")
@@ -140,7 +143,7 @@ def _compare(expected: Any, actual: Any) -> Agreed | Differed:
         return Differed(f"is {b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}")
     if "float" not in a.dtype.name:
         return Agreed(0) if np.array_equal(a, b) else Differed("has other values")
-    rounding, a, b = _ROUNDING[a.itemsize], a.astype(float), b.astype(float)
+    rounding, a, b = slack * _ROUNDING[a.itemsize], a.astype(float), b.astype(float)
     finite = np.isfinite(a)
     if (
         not np.array_equal(a[~finite], b[~finite], equal_nan=True)

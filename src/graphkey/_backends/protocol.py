@@ -29,10 +29,10 @@ class Backend(ABC):
     registered_name = ""  # its entry point's, set by graphkey
     # A file with any other quirk gets entries of its own, apart from those of equivalent models.
     overlooked_quirks: Collection[str] = ()
-    # Whether it may compile any two equal weights otherwise if they are one and the same.
-    notices_shared_weights = False
     # Their artifacts are known to come out wrong, so they are stored only once proved.
     suspect_operators: Collection[str] = ()
+    # Whether `load_plain` gives a slow reference to check against, and not a compiled model.
+    plain_is_reference = False
     # Whether `load` takes its folder as text, which spares a hit the import of pathlib.
     loads_from_text = False
 
@@ -65,6 +65,11 @@ class Backend(ABC):
         """Check the caller's options. The other methods get what this returns."""
         return dict(options)
 
+    def keyed_model(self, request: Request) -> Mapping[str, str]:
+        """The components that stand for the model. `model` must be one."""
+        summary = request.summary
+        return {"model": summary.model} | ({"sharing": summary.sharing} if summary.sharing else {})
+
     def keyed_options(self, options: Any) -> Mapping[str, str]:
         """The options that can change the artifact."""
         return {name: self.option_text(value) for name, value in options.items()}
@@ -94,6 +99,17 @@ class Backend(ABC):
     def describe_ports(self, loaded: Any) -> object:
         """The names and types of the inputs and outputs, which saving must not change."""
         return None
+
+    def probe(self, request: Request, fresh: Any, stored: Any) -> str | None:
+        """Compare two loaded models in its own way, and not by `run` on made-up inputs.
+
+        Empty if they agree, how they differ if they do, and None if they cannot be run.
+        """
+        raise NotImplementedError
+
+    def export_options(self, options: Any) -> Any:
+        """The options for an artifact that is to be deployed without graphkey."""
+        return options
 
     def how_to_load(self, details: Details) -> str:
         """A note for whoever deploys the artifact without graphkey."""

@@ -6,7 +6,6 @@ from graphkey._backends.protocol import Backend
 from graphkey._base.errors import missing_extra
 from graphkey._base.plugins import Plugins
 
-# Each built-in one has an extra of its name.
 BACKENDS = Plugins(
     "backend",
     "graphkey.backends",
@@ -15,6 +14,7 @@ BACKENDS = Plugins(
         "openvino": "graphkey._backends.openvino.backend:OpenVino",
         "iree": "graphkey._backends.iree.backend:Iree",
         "paddle": "graphkey._backends.paddle:Paddle",
+        "inductor": "graphkey._backends.inductor.backend:Inductor",
     },
 )
 # It runs the pieces of a model that another backend lacks or fails on.
@@ -25,4 +25,6 @@ def find_backend(name: str) -> Backend:
     try:
         return cast(Backend, BACKENDS.make(name))
     except ImportError as error:
-        raise missing_extra(f"the {name} backend", name) from error
+        raise missing_extra(
+            f"the {name} backend", "torch" if name == "inductor" else name
+        ) from error

@@ -65,6 +65,13 @@ class Blob(ABC):
         with contextlib.closing(Spool(self.size)) as spool:
             file.writelines(self.pieces(0, self.size, spool))
 
+    def read_into(self, buffer: memoryview) -> None:
+        at = 0
+        with contextlib.closing(Spool(self.size)) as spool:
+            for piece in self.pieces(0, self.size, spool):
+                buffer[at : at + len(piece)] = piece
+                at += len(piece)
+
     def copy_to(self, path: os.PathLike[str]) -> None:
         with open(path, "wb") as file:
             self.write_to(file)

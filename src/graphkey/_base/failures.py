@@ -1,6 +1,13 @@
 """The three ways in which a start can fail to use the cache. Each has one policy."""
 
-from graphkey._base.errors import StoreError, UncacheableError, one_line
+from graphkey._base.errors import (
+    GraphkeyError,
+    ModelError,
+    StoreError,
+    UncacheableError,
+    UsageError,
+    one_line,
+)
 from graphkey._base.units import format_size
 
 
@@ -35,6 +42,10 @@ class Unsupported(CacheFailure):
         self.size = size
 
 
+class StoreUnusable(Transient):
+    """The fault is the cache directory's, and another would do."""
+
+
 class SourceChanged(Transient):
     def __init__(self) -> None:
         super().__init__("source changed", "the model changed during the compile")
@@ -59,9 +70,21 @@ def as_failure(error: Exception) -> CacheFailure:
     return storage_failure(error)
 
 
-def storage_failure(error: Exception) -> Transient:
+def as_hook_failure(error: Exception) -> Transient:
+    """Inside a runtime's own call nothing of graphkey's is raised, so any error is a bypass."""
+    if isinstance(error, Transient):
+        return error
+    if isinstance(error, ModelError):
+        return Transient("unreadable", str(error))
+    if isinstance(error, GraphkeyError):
+        label = "settings" if isinstance(error, UsageError) else "options"
+        return Transient(label, str(error), warn=getattr(error, "worth_a_warning", True))
+    return Transient("error", f"{type(error).__name__}: {one_line(error)}", warn=True)
+
+
+def storage_failure(error: Exception) -> StoreUnusable:
     cause = getattr(error, "strerror", None) or one_line(error)
-    return Transient("storage", f"the cache folder cannot be written: {cause}", warn=True)
+    return StoreUnusable("storage", f"the cache folder cannot be written: {cause}", warn=True)
 
 
 def check_size(size: int, max_size: int) -> None:

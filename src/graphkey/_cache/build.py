@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any, NamedTuple
 
-from graphkey._backends.protocol import Details
+from graphkey._backends.protocol import Backend, Details
 from graphkey._base.errors import GraphkeyError, UncacheableError, UsageError, one_line
 from graphkey._base.failures import SourceChanged, Transient, Unsavable, check_size, storage_failure
 from graphkey._cache.lookup import Lookup
@@ -23,10 +23,10 @@ class Draft(NamedTuple):
     fresh: Any  # the compiled model that was saved, if the backend gave it; else NOT_LOADED
     seconds: float
 
-    @property
-    def best(self) -> Any:
-        """What the caller gets."""
-        return self.reloaded if self.fresh is NOT_LOADED else self.fresh
+    def best(self, backend: Backend) -> Any:
+        """What the caller gets, once the proof has passed."""
+        fresh = self.fresh is not NOT_LOADED and not backend.plain_is_reference
+        return self.fresh if fresh else self.reloaded
 
 
 def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
@@ -56,7 +56,7 @@ def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
 
 
 def publish(lookup: Lookup, staging: Staging, draft: Draft, proof: str, why: Reason) -> Built:
-    key, loaded = lookup.key, draft.best
+    key, loaded = lookup.key, draft.best(lookup.backend)
     if os.name == "nt" and loaded is draft.reloaded:
         loaded = NOT_LOADED  # a folder with a mapped file in it cannot be renamed
     try:

@@ -49,7 +49,9 @@ def export(
 
 def _with_own_metadata(request: Request, backend: Backend, settings: Settings) -> Start:
     """An entry has the metadata of the model that filled it, which may be an equivalent one."""
-    request = request._replace(source=request.source.again())
+    request = request._replace(
+        source=request.source.again(), options=backend.export_options(request.options)
+    )
     settings = settings._replace(verify=False)
     obtain = functools.partial(
         start, request, backend, settings, plain=lambda: NOT_LOADED, counted=False

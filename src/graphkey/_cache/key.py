@@ -39,13 +39,11 @@ class Key(str):
 def key_for(request: Request, backend: Backend, snapshot: Snapshot, namespace: str) -> Key:
     summary, options = request.summary, request.options
     exact = backend.needs_names(request) or set(summary.quirks) - set(backend.overlooked_quirks)
-    sharing = summary.weight_sharing if backend.notices_shared_weights else summary.sharing
     revision = backend.key_revision(request)
     components = {
         "format": KEY_FORMAT,
-        "model": summary.model,
+        **backend.keyed_model(request),
         **({"bytes": snapshot.content()} if exact else {}),
-        **({"sharing": sharing} if sharing else {}),
         **{f"input {name}": format_shape(shape) for name, shape in request.shapes.items()},
         "backend": backend.registered_name,
         "version": str(backend.version()),

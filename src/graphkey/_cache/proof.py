@@ -1,5 +1,6 @@
 """Runs an artifact beside a fresh compile: before it is stored, and on request at each hit."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -14,6 +15,8 @@ from graphkey._cache.uncached import load_uncached
 from graphkey._store.entries import Entry, Store
 from graphkey._store.hints import VERIFIED
 
+_PROBE_FAILED = "it is random, or does not run on the inputs at hand"
+
 
 def prove(request: Request, backend: Backend, reloaded: Any, fresh: Any) -> str:
     """What the manifest says of the artifact. Raises Unsupported if it must not be stored."""
@@ -23,7 +26,9 @@ def prove(request: Request, backend: Backend, reloaded: Any, fresh: Any) -> str:
     why_not = "a run changes what the next one gives" if request.summary.stateful else ""
     verdict = _compare(request, backend, fresh, reloaded, why_not)
     if isinstance(verdict, Differed):
-        raise Unsupported("failed proof", f"saving the compiled model breaks it: {verdict.how}")
+        fault = "compiling" if backend.plain_is_reference else "saving the compiled model"
+        fault += " breaks it"
+        raise Unsupported("failed proof", f"{fault}: {verdict.how}")
     if isinstance(verdict, Agreed):
         return "proved"
     if suspects := sorted(set(request.summary.operators) & set(backend.suspect_operators)):
@@ -81,7 +86,12 @@ def _compare(
     wanted, found = map(backend.describe_ports, (fresh, stored))
     if found != wanted:
         return Differed(f"its ports are {found}, not {wanted}")
-    if why_not := why_not or request.summary.hazard:
+    if request.summary.hazard:
+        return NotRun(request.summary.hazard)
+    with contextlib.suppress(NotImplementedError):
+        how = backend.probe(request, fresh, stored)
+        return Differed(how) if how else Agreed(0) if how == "" else NotRun(_PROBE_FAILED)
+    if why_not:
         return NotRun(why_not)
     expected, actual = (functools.partial(backend.run, request, each) for each in (fresh, stored))
     return compare_runs(expected, actual, request.summary, request.shapes)

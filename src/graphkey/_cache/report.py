@@ -25,7 +25,10 @@ def report(
     store: Store | None,
     lookup: Lookup | None,
     began: float,
+    *,
+    counted: bool = True,
 ) -> Start:
+    """A start that is not `counted` serves another, which is the one to tell of."""
     seconds, saved, model = time.perf_counter() - began, 0.0, request.source.name
     name: OutcomeName
     if isinstance(outcome, Hit):
@@ -37,15 +40,15 @@ def report(
     else:
         name, label, reason = "bypass", outcome.failure.label, str(outcome.failure)
 
-    if store:
+    if store and counted:
         store.statistics.add({f"{name} {label}": 1, "seconds_saved": round(saved, 4)})
     if isinstance(outcome, Bypass) and outcome.failure.warn:
         _warn_once(settings.dir, f"not using the cache: {reason}")
     elif lookup and lookup.warnings:
         log.warn(f"{model}: {lookup.warnings[0]}")
-    elif name != "hit":
+    elif name != "hit" and counted:
         log.info(f"{model}: {name}: {reason}")
-    if run_log := os.environ.get(RUN_LOG):
+    if run_log := counted and os.environ.get(RUN_LOG):
         with contextlib.suppress(OSError), open(run_log, "a", encoding="ascii") as file:
             file.write(f"{name} {saved}\n")
     verified = lookup.verified if lookup else None

@@ -1,5 +1,6 @@
 """A start: one model's way through the cache. docs/architecture.md walks through it."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request, check_shapes
 from graphkey._base.errors import StoreError, UncacheableError, UsageError
-from graphkey._base.failures import SourceChanged, Unsavable, Unsupported, as_failure
+from graphkey._base.failures import SourceChanged, StoreUnusable, Unsavable, Unsupported, as_failure
+from graphkey._base.paths import private_folder
 from graphkey._base.settings import Settings
 from graphkey._cache.key import Key, key_for
 from graphkey._cache.lookup import Lookup
@@ -35,7 +37,7 @@ def start(
     is the caller's own way to start without the cache; by default the backend is asked.
     """
     began = time.perf_counter()
-    store = lookup = draft = None
+    store = lookup = draft = proved = None
     outcome: Hit | Built | Bypass | None
     try:
         store = Store.open(settings)
@@ -69,14 +71,17 @@ def start(
         if plain is None and (snapshot is None or isinstance(failure, SourceChanged)):
             snapshot = identify(request.source.again(), None)
         request = about(request, snapshot, backend) if snapshot else request
-        loaded = draft.best if draft else plain() if plain else _plain(request, backend, failure)
+        if draft and proved is not None:
+            loaded = draft.best(backend)
+        elif draft and not (plain or backend.plain_is_reference):
+            loaded = draft.fresh
+        else:
+            loaded = plain() if plain else _plain(request, backend, snapshot, failure)
         # Only now: had the plain load failed too, the fault would be the model's or the caller's.
         if lookup and isinstance(failure, Unsupported):
             lookup.remember(failure)
         outcome = Bypass(failure, loaded)
-    return report(
-        request, snapshot, key, outcome, settings, store if counted else None, lookup, began
-    )
+    return report(request, snapshot, key, outcome, settings, store, lookup, began, counted=counted)
 
 
 def about(request: Request, snapshot: Snapshot, backend: Backend) -> Request:
@@ -92,7 +97,18 @@ def about(request: Request, snapshot: Snapshot, backend: Backend) -> Request:
     return request._replace(source=snapshot.source, summary=summary)
 
 
-def _plain(request: Request, backend: Backend, failure: Exception) -> Any:
+def _plain(
+    request: Request, backend: Backend, snapshot: Snapshot | None, failure: Exception
+) -> Any:
+    too_large = isinstance(failure, Unsupported) and failure.size
+    if backend.plain_is_reference and (too_large or isinstance(failure, StoreUnusable)):
+        # With no cache the caller would still have compiled it, so it is compiled in a private one.
+        private = Settings(dir=str(private_folder()), max_size=0)
+        reference = functools.partial(backend.load_plain, request)
+        ended = start(
+            request, backend, private, load=True, snapshot=snapshot, plain=reference, counted=False
+        )
+        return ended.outcome.loaded
     build_error = failure.error if isinstance(failure, Unsavable) else None
     try:
         return load_uncached(request, backend, build_error=build_error)

@@ -16,9 +16,12 @@ _HEAD_BYTES = 512
 _LOOKALIKES = (
     (LFS_POINTER, "a Git LFS pointer, not a model. Run `git lfs pull`"),
     (b"<", "an HTML or XML page, not a model. Download the raw file instead"),
-    (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint. Export the model to ONNX"),
-    (b"\x80\x02", "a pickle, such as a PyTorch checkpoint. Export the model to ONNX"),
-    (b"\x80\x04", "a pickle, such as a PyTorch checkpoint. Export the model to ONNX"),
+    (
+        b"PK\x03\x04",
+        "a zip archive, such as a PyTorch checkpoint. Export the model to .pt2 or ONNX",
+    ),
+    (b"\x80\x02", "a pickle, such as a PyTorch checkpoint. Export the model to .pt2 or ONNX"),
+    (b"\x80\x04", "a pickle, such as a PyTorch checkpoint. Export the model to .pt2 or ONNX"),
     (b"\x1f\x8b", "a gzip archive, not a model. Unpack it first"),
     (b"\x89HDF", "an HDF5 file, such as a Keras model. Export the model to ONNX"),
     (b"GGUF", "a GGUF file, which graphkey does not read"),

@@ -17,6 +17,7 @@ FRONTENDS = Plugins(
         "ort": "graphkey._frontends.ort.frontend:Ort",
         "onnx": "graphkey._frontends.onnx.frontend:Onnx",
         "paddle": "graphkey._frontends.paddle.frontend:Paddle",
+        "pt2": "graphkey._frontends.pt2.frontend:Pt2",
     },
 )
 # ONNX has no signature, so it is what a file is taken for when no front end accepts it.
@@ -34,7 +35,10 @@ def open_source(model: ModelLike, data_folder: str | None = None) -> Source:
         return Source(IN_MEMORY, bytes(model), data_folder)
     if source := next(filter(None, (each.encode(model) for each in frontends())), None):
         return source
-    raise UsageError(f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}.")
+    raise UsageError(
+        "a model is a path, bytes, an onnx.ModelProto, a Paddle program or a "
+        f"torch.export.ExportedProgram, not {type(model).__name__}."
+    )
 
 
 def find_frontend(name: str) -> Frontend:

@@ -31,9 +31,11 @@ class Source:
         content: str | bytes | Callable[[], bytes],
         data_folder: str | None = None,
         siblings: Mapping[str, Stored] = {},
+        original: Any = None,
     ) -> None:
         """`content` is an absolute path, the bytes, or what makes them if they are needed."""
         self.name = name
+        self.original = original  # the object that was encoded, for a backend that binds to it
         self.path = content if isinstance(content, str) else None
         self.companions: dict[str, Stored] = {}
         self._main: Stored | Callable[[], bytes]
@@ -95,7 +97,8 @@ class Source:
 
     def again(self) -> Source:
         """A new look at the same place."""
-        return Source(self.name, self.path or self.main.whole(), self._data_folder, self._siblings)
+        content = self.path or self.main.whole()
+        return Source(self.name, content, self._data_folder, self._siblings, self.original)
 
     def stamps(self) -> list[Stamp]:
         blobs = (self._main, *self.companions.values())

@@ -1,4 +1,4 @@
-"""Waits for onnxruntime to be imported.
+"""Waits for a runtime to be imported.
 
 Every Python child of `graphkey run` executes this file, whatever its version and whether or not
 it has graphkey, so it keeps to old syntax and imports nothing of its own accord.
@@ -12,23 +12,25 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
+# Each has a module `graphkey._hooks.NAME.patch`.
+_RUNTIMES = ("onnxruntime", "torch")
+
 
 def install() -> None:
-    """Put every `onnxruntime.InferenceSession` made from now on through the cache.
+    """Put `onnxruntime.InferenceSession` and the default `torch.compile` through the cache.
 
-    Call it before the program makes its `SessionOptions`. It does not import onnxruntime.
+    Call it before the program makes its `SessionOptions`. It imports neither runtime.
     """
-    if "onnxruntime" in sys.modules:
-        _patch()
-    elif not any(type(finder).__name__ == _GraphkeyFinder.__name__ for finder in sys.meta_path):
+    for name in _RUNTIMES:
+        if name in sys.modules:
+            _patch(name)
+    if not any(type(finder).__name__ == _GraphkeyFinder.__name__ for finder in sys.meta_path):
         sys.meta_path.insert(0, _GraphkeyFinder())
 
 
-def _patch() -> None:
+def _patch(name: str) -> None:
     try:
-        from graphkey._hooks.onnxruntime.patch import patch_onnxruntime
-
-        patch_onnxruntime()
+        __import__(f"graphkey._hooks.{name}.patch", fromlist=["patch"]).patch()
     except Exception as error:
         sys.stderr.write(f"graphkey: not caching in {sys.executable}: {error}\n")
 
@@ -37,7 +39,7 @@ class _GraphkeyFinder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name != "onnxruntime":
+        if name not in _RUNTIMES:
             return None
         others = (
             other for other in sys.meta_path if other is not self and hasattr(other, "find_spec")
@@ -49,7 +51,7 @@ class _GraphkeyFinder:
             def execute_and_patch(module: "ModuleType") -> None:
                 execute(module)
                 if module.__name__ == name:  # one loader can serve many modules
-                    _patch()
+                    _patch(name)
 
             spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
         return spec

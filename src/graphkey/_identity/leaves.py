@@ -99,3 +99,13 @@ def _dimension(size: Dimension) -> bytes:
     if size is None:
         return b"?"
     return b"#" + integers([size]) if isinstance(size, int) else b"$" + encode(size)
+
+
+class Outlines(Leaves):
+    """Takes every tensor by its type and shape alone, and reads none."""
+
+    def hash_weights(self, graphs: Iterable[Graph]) -> None:
+        pass
+
+    def tensor(self, tensor: Tensor) -> bytes:
+        return self._outline(tensor)

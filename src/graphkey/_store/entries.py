@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests
 from graphkey._base.errors import GraphkeyError, StoreError, one_line
-from graphkey._base.failures import Corrupt, Transient, storage_failure
+from graphkey._base.failures import Corrupt, StoreUnusable, storage_failure
 from graphkey._base.settings import Settings
 from graphkey._store.counters import Counters
 from graphkey._store.directory import CacheDirectory
@@ -56,13 +56,13 @@ class Store:
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
-        """Raises Transient if a start should not use it."""
+        """Raises StoreUnusable if a start should not use it."""
         if settings.disable:
-            raise Transient("disabled", "the cache is disabled")
+            raise StoreUnusable("disabled", "the cache is disabled")
         try:
             return cls(CacheDirectory.open(settings))
         except StoreError as error:
-            raise Transient("unsafe", str(error), warn=True) from error
+            raise StoreUnusable("unsafe", str(error), warn=True) from error
         except OSError as error:
             raise storage_failure(error) from error
 
@@ -70,7 +70,7 @@ class Store:
     def if_usable(cls, settings: Settings) -> Self | None:
         try:
             return cls.open(settings)
-        except Transient:
+        except StoreUnusable:
             return None
 
     @property

@@ -28,7 +28,7 @@ Scope = ChainMap[int, tuple[str, int | None]]
 
 
 def dot(source: ModelLike, *, names: bool = False, supports: Supports | None = None) -> str:
-    """Graphviz text for a model. `names` adds the internal names, which equivalent models may not share.
+    """Graphviz text for a model. `names` adds the internal names, which a digest ignores.
 
     With `supports`, as for `partition`, each supported piece has a colour and the rest is grey.
     """

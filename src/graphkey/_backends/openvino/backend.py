@@ -32,7 +32,6 @@ class OpenVino(Backend):
     """The option `device` names the device. Every other option is one of its properties."""
 
     overlooked_quirks = ("duplicate node names",)
-    notices_shared_weights = True
     suspect_operators = (
         "RotaryEmbedding",
         "com.microsoft.RotaryEmbedding",
@@ -47,6 +46,11 @@ class OpenVino(Backend):
 
     def parse_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return {"device": "CPU"} | {str(name): value for name, value in options.items()}
+
+    def keyed_model(self, request: Request) -> Mapping[str, str]:
+        # It fuses an operator with its weight only if nothing else reads that weight.
+        sharing = request.summary.weight_sharing
+        return {"model": request.summary.model} | ({"sharing": sharing} if sharing else {})
 
     def keyed_options(self, options: dict[str, Any]) -> Mapping[str, str]:
         if options.get("CACHE_DIR"):

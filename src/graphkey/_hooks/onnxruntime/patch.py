@@ -7,7 +7,7 @@ import onnxruntime
 from graphkey._backends.onnxruntime.recording import record_calls
 
 
-def patch_onnxruntime() -> None:
+def patch() -> None:
     onnxruntime.InferenceSession._create_inference_session = _create
     record_calls(onnxruntime.SessionOptions)
 

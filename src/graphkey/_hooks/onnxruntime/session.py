@@ -6,7 +6,7 @@ import time
 import weakref
 from typing import Any
 
-from graphkey._base.errors import GraphkeyError, ModelError, UsageError, missing_extra, one_line
+from graphkey._base.errors import UsageError, missing_extra
 
 try:
     import onnxruntime
@@ -17,7 +17,7 @@ from graphkey._backends.onnxruntime.backend import OnnxRuntime
 from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.recording import SessionOptions, create_natively
 from graphkey._backends.request import Request
-from graphkey._base.failures import Transient
+from graphkey._base.failures import Transient, as_hook_failure
 from graphkey._base.settings import Settings
 from graphkey._cache.outcomes import NOT_LOADED, Start
 from graphkey._cache.report import report_bypass
@@ -71,29 +71,18 @@ def create_through_cache(
         source = open_source(model, setup.config.get(DATA_FOLDER))
         ended = start(Request(source, setup), backend, settings, load=True, plain=natively)
         served = Served(ended, backend, settings)
-        loaded = served.load()
+        loaded = served.load() if served.loaded is NOT_LOADED else served.loaded
     except Exception as error:
         if natively.tried:
             raise
         # Even a bug of ours must not stand between the caller and a session.
-        failure = _as_failure(error)
+        failure = as_hook_failure(error)
     else:
         if loaded is not session:
             vars(session).update({k: v for k, v in vars(loaded).items() if k not in _CALLERS_OWN})
         return _attach(session, served)
     ended = _bypass(session, natively, failure, settings, began)
     return _attach(session, Served(ended, backend, settings))
-
-
-def _as_failure(error: Exception) -> Transient:
-    if isinstance(error, Transient):
-        return error
-    if isinstance(error, ModelError):
-        return Transient("unreadable", str(error))
-    if isinstance(error, GraphkeyError):
-        label = "settings" if isinstance(error, UsageError) else "options"
-        return Transient(label, str(error), warn=getattr(error, "worth_a_warning", True))
-    return Transient("error", f"{type(error).__name__}: {one_line(error)}", warn=True)
 
 
 def _bypass(

@@ -1,0 +1,1 @@
+"""The inductor backend: PyTorch programs through AOTInductor, with their weights as inputs."""

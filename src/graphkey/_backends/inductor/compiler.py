@@ -1,0 +1,76 @@
+"""Runs AOTInductor. Only a miss imports this, and with it Inductor itself."""
+
+import contextlib
+import subprocess
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._export.utils import _compiling_state_context
+from torch._inductor import compile_fx, cpp_builder
+from torch._inductor.package import package_aoti
+
+from graphkey._base.errors import UncacheableError, one_line
+
+_SETTINGS = {
+    "aot_inductor.package": True,
+    # Inductor's own caches are what would serve old code for a changed custom operator.
+    "fx_graph_cache": False,
+    "fx_graph_remote_cache": False,
+}
+
+
+class NoCompilerError(UncacheableError):
+    worth_a_warning = True
+
+
+def compiler_version() -> str:
+    """For people to read. It is no part of the key, as a hit needs no compiler."""
+    try:
+        printed = subprocess.check_output([cpp_builder.get_cpp_compiler(), "--version"], text=True)
+    except Exception as error:
+        raise NoCompilerError(
+            f"there is no working C++ compiler: {one_line(error, 200)}"
+        ) from error
+    return printed.partition("\n")[0]
+
+
+def compile_package(
+    module: Any, inputs: list[Any], settings: Mapping[str, Any], scratch: Path, package: Path
+) -> list[int]:
+    """Returns the positions of the inputs that the code writes to."""
+    written: list[int] = []
+
+    def lower(traced: Any, *arguments: Any, **named: Any) -> Any:
+        placeholders = list(traced.graph.find_nodes(op="placeholder"))
+        for node in traced.graph.find_nodes(
+            op="call_function", target=torch.ops.aten.copy_.default
+        ):
+            written.extend(at for at, each in enumerate(placeholders) if each is node.args[0])
+        return compile_fx.compile_fx_inner(traced, *arguments, **named)
+
+    patches = {**settings, **_SETTINGS, "aot_inductor.output_path": str(scratch)}
+    patches["aot_inductor.metadata"] = {}  # the compile writes into it
+    with (
+        _outside_any_trace(),
+        warnings.catch_warnings(),
+        _compiling_state_context(),
+        torch.no_grad(),
+    ):
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch warns of itself
+        files = compile_fx.compile_fx_aot(
+            module, inputs, inner_compile=lower, config_patches=patches
+        )
+    package_aoti(str(package), [file for file in files if not str(file).endswith(".cpp")])
+    return sorted(set(written))
+
+
+@contextlib.contextmanager
+def _outside_any_trace() -> Iterator[None]:
+    """Dynamo's context would tell Inductor which inputs are weights, and where they lie."""
+    outer = torch._guards.TracingContext.try_get()
+    context = torch._guards.TracingContext(outer.fake_mode) if outer else None
+    with torch._guards.tracing(None), torch._guards.tracing(context):
+        yield

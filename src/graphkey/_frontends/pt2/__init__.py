@@ -1,0 +1,1 @@
+"""`torch.export` programs, read without importing torch and without unpickling anything."""

@@ -1,0 +1,39 @@
+"""The front end for PyTorch. Its parts are imported on use, as others need only `accepts`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from graphkey._frontends.protocol import Frontend, Traits
+from graphkey._frontends.source import Source
+
+if TYPE_CHECKING:
+    from graphkey._graph.model import Model
+
+
+class Pt2(Frontend):
+    def accepts(self, source: Source, head: bytes) -> bool:
+        if not head.startswith(b"PK\x03\x04"):
+            return head.startswith(b'{"graphkey pt2":')
+        from graphkey._frontends.pt2.archive import is_pt2
+
+        return (source.path or "").endswith(".pt2") or is_pt2(source.main)
+
+    def read(self, source: Source) -> Model:
+        from graphkey._frontends.pt2.reader import read_pt2
+
+        return read_pt2(source)
+
+    def encode(self, model: object) -> Source | None:
+        export = sys.modules.get("torch.export")
+        if export is None or not isinstance(model, export.ExportedProgram):
+            return None
+        from graphkey._frontends.pt2.memory import serialize
+
+        return serialize(model)
+
+    def examine(self, model: Model) -> Traits:
+        from graphkey._frontends.pt2.interface import examine
+
+        return examine(model)

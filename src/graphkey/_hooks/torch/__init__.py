@@ -1,0 +1,1 @@
+"""PyTorch's modules and `torch.compile` through the cache."""

@@ -1,0 +1,12 @@
+"""PyTorch through the cache. docs/pytorch.md describes it."""
+
+from graphkey._base.errors import missing_extra
+
+try:
+    import torch  # noqa: F401
+except ImportError as error:
+    raise missing_extra("graphkey.torch", "torch") from error
+
+from graphkey._hooks.torch.module import compile
+
+__all__ = ["compile"]
