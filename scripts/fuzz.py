@@ -8,6 +8,7 @@ see the same model. Exits 1, naming the case, if one does not.
 
 import argparse
 import collections
+import io
 import json
 import logging
 import os
@@ -17,6 +18,7 @@ import signal
 import struct
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -34,6 +36,7 @@ from tests.support.models import scaler
 
 SECONDS_A_CASE, SPARE_MEMORY_BYTES = 20, 1024**3
 PADDLE = Path(__file__).resolve().parents[1] / "tests" / "data" / "paddle"
+PT2 = PADDLE.parent / "pt2" / "model.pt2"
 ODD_NUMBERS = [0, 1, -1, 7, 2**31 - 1, 2**32 - 1, 2**62, -(2**63)]
 ODD_JSON = [*ODD_NUMBERS, 2**70, 1.5, float("nan"), None, True, "", "../x", "\ud800", [], {}, [[]]]
 
@@ -108,7 +111,22 @@ def paddle_case(chance):
     return graphkey.fingerprint("p.json")
 
 
-def record_case(record, chance):
+def pt2_case(chance):
+    if chance.random() < 0.25:
+        return graphkey.fingerprint(mutated_bytes(PT2.read_bytes(), chance))
+    packed = io.BytesIO()
+    with zipfile.ZipFile(PT2) as old, zipfile.ZipFile(packed, "w") as new:
+        victim = chance.choice(
+            ["model.json"] * 4 + ["weights_config.json", "constants_config.json"]
+        )
+        for name in old.namelist():
+            data = old.read(name)
+            mutated = name.endswith(victim) and json.dumps(mutated_json(json.loads(data), chance))
+            new.writestr(name, mutated or data)
+    return graphkey.fingerprint(packed.getvalue())
+
+
+def manifest_case(record, chance):
     if chance.random() < 0.2:
         return Manifest.decode(mutated_bytes(record, chance))
     decoded = Manifest.decode(checksummed(mutated_json(read_checksummed(record), chance)))
@@ -141,7 +159,8 @@ def readers(more_models):
         "onnx": lambda chance: onnx_case(protos, chance),
         "ort": lambda chance: graphkey.fingerprint(mutated_bytes(chance.choice(orts), chance)),
         "paddle": paddle_case,
-        "record": lambda chance: record_case(record, chance),
+        "pt2": pt2_case,
+        "manifest": lambda chance: manifest_case(record, chance),
         "bundle": lambda chance: bundle_case(bundle, chance),
     }
 

@@ -5,6 +5,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ["CI"] = "true"  # the only switch that openvino-telemetry reads from the environment
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or each test process starts a pool
 
 import logging
 
@@ -32,6 +33,14 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if "real_models" in item.keywords and not item.config.getoption("--real-models"):
         pytest.skip("downloads models; pass --real-models")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def inductor_folder(tmp_path_factory):
+    """One for all tests and workers, as Inductor takes long to fill it with its headers."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared / "inductor")
 
 
 @pytest.fixture(autouse=True)

@@ -137,3 +137,8 @@ def test_the_public_graph():
     assert set(graph.__all__) == {
         "ABSENT", "Attribute", "Graph", "Model", "Node", "Operator", "Port", "Source", "Tensor", "Traits", "Value", "ValueType",
     }  # fmt: skip
+
+
+def test_an_exported_programs_digest_stays():
+    expected = "afcc096fa564ac927f185cb53eef8e3387f5445626ae9d583e63d182dbe9db94"
+    assert graphkey.fingerprint(DATA / "pt2" / "model.pt2").model == expected

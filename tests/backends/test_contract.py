@@ -136,13 +136,13 @@ def test_backends_are_listed_with_versions_and_targets(example_installed):
     assert listed["onnxruntime"]["target"]["cpu features"]
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "iree", "paddle"])
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "iree", "paddle", "torch"])
 def test_a_missing_backend_says_what_to_install(name):
     code = f"""
         import sys, graphkey
         sys.modules["{name}"] = None
         try:
-            graphkey.Cache().compile(b"", "{name}")
+            graphkey.Cache().compile(b"", "{name.replace("torch", "inductor")}")
         except graphkey.GraphkeyError as error:
             print(error)"""
     assert f"graphkey[{name}]" in python(code).stdout

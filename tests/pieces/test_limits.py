@@ -152,3 +152,10 @@ def test_verify_compares_the_pieces_with_the_whole(monkeypatch, warnings_logged)
     result = graphkey.Cache(verify=True).compile(model, "iree", weights="separate")
     assert (result.verified, result.run({"x": np.full(9, -3, "f")})["y"][0]) == (False, 9)
     assert "its pieces differ from the whole" in warnings_logged()[0]
+
+
+def test_an_output_keeps_the_shape_that_only_its_declaration_gives():
+    model = parse(
+        "g (float[2, 0, 4] x, int64[1] axes) => (float[2, 1, 4] y) { y = ReduceSum(x, axes) }"
+    )
+    as_the_whole(model, {"x": np.ones((2, 0, 4), "f"), "axes": np.int64([1])}, "iree")

@@ -36,7 +36,7 @@ def with_sure_types_only(identity: Identity) -> Identity:
     graph.outputs = [
         kept.get(port.value, Port(port.value)) if port.value in read else port for port in outputs
     ]
-    graph.annotations = list(kept.values())
+    graph.annotations = [port for value, port in kept.items() if value in read]
     return Identity(model, identity.leaves)
 
 

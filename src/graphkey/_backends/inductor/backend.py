@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from graphkey._backends.inductor import operators, surroundings
+from graphkey._backends.inductor import operators, settings, surroundings
 from graphkey._backends.inductor.code import PACKAGE, Code, load_package
 from graphkey._backends.inductor.inputs import torch_dtype
 from graphkey._backends.inductor.program import Graph, Program
@@ -39,11 +39,11 @@ class AotInductor(Backend):
         return surroundings.torch_build()
 
     def parse_options(self, options: Mapping[str, Any]) -> Options:
-        return Options(surroundings.parse_settings(options))
+        return Options(settings.parse_settings(options))
 
     def keyed_options(self, options: Options) -> Mapping[str, str]:
         operators.check_lowerings()
-        return surroundings.keyed_settings(options.settings)
+        return settings.keyed_settings(options.settings)
 
     def target(self, options: Options) -> Mapping[str, str]:
         return {**super().target(options), **surroundings.linked_libraries()}
@@ -77,9 +77,12 @@ class AotInductor(Backend):
         known, symbols = len(assumed), Symbols(self.symbol_names(request, module))
         flattened = flat.flattened(module)
         with request.temporary_folder() as scratch:
-            settings = request.options.settings
             written = compiler.compile_package(
-                flattened.module, flattened.fakes, settings, scratch, folder / PACKAGE
+                flattened.module,
+                flattened.fakes,
+                request.options.settings,
+                scratch,
+                folder / PACKAGE,
             )
         guards = sorted({graphs.formula(symbols, guard.expr) for guard in assumed[known:]})
         for guard in guards:
@@ -160,13 +163,13 @@ class Inductor(AotInductor):
         from graphkey._backends.inductor import compiler
 
         details = {"device": self.gpu_index(request), "compiler": compiler.compiler_version()}
-        settings = request.options.settings | {
+        chosen = request.options.settings | {
             "aot_inductor.serialized_in_spec": graph.interface.in_spec,
             "aot_inductor.serialized_out_spec": graph.interface.out_spec,
         }
         tensors = [leaf if isinstance(leaf, torch.Tensor) else None for leaf in graph.examples()]
         with request.temporary_folder() as scratch:
-            compiler.compile_package(graph.module(), tensors, settings, scratch, folder / PACKAGE)
+            compiler.compile_package(graph.module(), tensors, chosen, scratch, folder / PACKAGE)
         return details, Program(graph, None)
 
     def load(self, request: Request, folder: Path | str, details: Details) -> Any:

@@ -1,103 +1,26 @@
-"""All that AOTInductor's code depends on besides the program: torch, settings, modes, hardware."""
+"""What code depends on besides its program and settings: torch, global modes and hardware."""
 
 import functools
 import os
 import platform
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch._functorch import config as functorch_config
-from torch._inductor import config as inductor_config
 
 from graphkey._backends.keying import environment, option_text
-from graphkey._base.digest import encode, file_digest, hex_digest
-from graphkey._base.errors import UncacheableError, UsageError, unknown_name
-from graphkey._base.units import parse_flag
+from graphkey._base.digest import file_digest
+from graphkey._base.errors import UncacheableError
 
-# They say where and with what to compile, or what to log and cache, and the code is the same.
-_IGNORED_SETTINGS = (
-    "trace.", "compile_threads", "worker_", "quiesce_async_compile", "cpp.cxx", "fx_graph_",
-    "autotune_local_cache", "autotune_remote_cache", "bundle", "force_disable_caches",
-    "aot_inductor.metadata", "aot_inductor.output_path", "aot_inductor.precompile_headers",
-    "cpp_cache_precompile_headers", "cuda.cutlass_dir", "cutlass.cutlass_dir", "xpu.cutlass_dir",
-    "cuda.cuda_cxx", "enable_autograd_cache", "enable_remote_autograd_cache", "_save_config_ignore",
-    "_cache_config_",
-)  # fmt: skip
-_VARIABLES = ("TORCHINDUCTOR_", "AOT_INDUCTOR_", "AOTINDUCTOR_", "ATEN_CPU_CAPABILITY")
 _GPU_VARIABLES = ("TRITON_", "TORCH_CUDA_ARCH_LIST", "NVIDIA_TF32_OVERRIDE")
-_IGNORED_VARIABLES = frozenset(
-    [
-        f"TORCHINDUCTOR_{name}"
-        for name in """CACHE_DIR COMPILE_THREADS WORKER_START FX_GRAPH_CACHE FX_GRAPH_REMOTE_CACHE
-        AUTOGRAD_CACHE AUTOGRAD_REMOTE_CACHE AUTOTUNE_REMOTE_CACHE FORCE_DISABLE_CACHES""".split()
-    ]
-    + [f"TRITON_{name}" for name in "CACHE_DIR HOME PTXAS_PATH LIBDEVICE_PATH".split()]
-)
+_GPU_FOLDERS = [f"TRITON_{name}" for name in "CACHE_DIR HOME PTXAS_PATH LIBDEVICE_PATH".split()]
 
 
 def torch_build() -> str:
     built = torch.version
     gpu = f", cuda {built.cuda}" if built.cuda else f", hip {built.hip}" if built.hip else ""
     return f"{torch.__version__} ({built.git_version[:12]}{gpu}{', debug' * built.debug})"
-
-
-def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Inductor's settings by name, or a `mode` as `torch.compile` takes it. Values may be text."""
-    named, settings = dict(given), {}
-    if (mode := named.pop("mode", None)) not in (None, "default"):
-        modes = torch._inductor.list_mode_options()
-        if mode not in modes:
-            raise unknown_name("mode", str(mode), modes)
-        # AOTInductor's code is one call already, and records no CUDA graphs.
-        settings = {name: v for name, v in modes[mode].items() if name != "triton.cudagraphs"}
-    for written, value in named.items():
-        name = str(written).replace("-", "_")
-        if name not in inductor_config._config:
-            raise unknown_name("Inductor setting", name, inductor_config._config)
-        current = getattr(inductor_config, name)
-        if isinstance(value, str) and isinstance(current, bool | int | float):
-            try:
-                value = parse_flag(value) if isinstance(current, bool) else type(current)(value)
-            except ValueError:
-                raise UsageError(f"the setting {name} cannot be {value!r}.") from None
-        settings[name] = value
-    return settings
-
-
-def keyed_settings(chosen: Mapping[str, Any]) -> dict[str, str]:
-    """Those that differ from their default by name, and a digest of all.
-
-    A default can come from a variable that was set when torch was imported, hence the digest.
-    """
-    keyed, everything = {}, []
-    for prefix, module in (("", inductor_config), ("functorch.", functorch_config)):
-        for name, entry in module._config.items():
-            if name.startswith(_IGNORED_SETTINGS) or entry.alias:
-                continue
-            value = chosen[name] if prefix + name in chosen else getattr(module, name)
-            everything.append(f"{prefix}{name} {(text := _setting_text(name, value))}")
-            if value != entry.default:
-                keyed[prefix + name] = text
-    if chosen.get("freezing", inductor_config.freezing):
-        raise UncacheableError("Inductor's freezing would compile the weights into the code")
-    return keyed | {"settings": hex_digest(encode("\n".join(sorted(everything))))}
-
-
-def _setting_text(name: str, value: Any) -> str:
-    if value is None or isinstance(value, bool | int | float | torch.dtype):
-        return str(value)
-    if isinstance(value, list | tuple):
-        return option_text([_setting_text(name, item) for item in value])
-    if isinstance(value, dict):
-        return option_text({key: _setting_text(name, item) for key, item in value.items()})
-    # A custom pass names its own version, as Inductor asks of it.
-    if callable(getattr(value, "uuid", None)) and not isinstance(value, type) and value.uuid():
-        return option_text(value.uuid())
-    if callable(value):
-        raise UncacheableError(f"Inductor's setting {name} holds a function, which cannot be keyed")
-    return option_text(value)
 
 
 def global_modes(devices: Collection[str]) -> dict[str, str]:
@@ -137,10 +60,7 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
                 backends.cuda.cudnn_sdp_enabled(),
             ),
         }
-    prefixes = _VARIABLES + _GPU_VARIABLES * ("cuda" in kinds)
-    variables = environment(
-        *prefixes, except_for=_IGNORED_VARIABLES, harmless=["ATEN_CPU_CAPABILITY"]
-    )
+    variables = environment(*_GPU_VARIABLES, except_for=_GPU_FOLDERS) if "cuda" in kinds else {}
     return variables | {
         name: option_text([*map(str, mode)]) if isinstance(mode, tuple) else str(mode)
         for name, mode in modes.items()
