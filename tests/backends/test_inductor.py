@@ -193,6 +193,7 @@ def test_a_cuda_program_is_keyed_by_its_card_with_stand_ins(monkeypatch):
     )
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 90000)
     monkeypatch.setitem(sys.modules, "triton", type("Triton", (), {"__version__": "3.6"}))
     assert list(surroundings.gpus(["cpu", "cuda:0"]).values()) == ["Stand-in", "9.0", "132", "3.6"]
     assert "cuda matmul" in surroundings.global_modes(["cuda:0"])

@@ -63,7 +63,11 @@ def compile_package(
         files = compile_fx.compile_fx_aot(
             module, inputs, inner_compile=lower, config_patches=patches
         )
-    package_aoti(str(package), [file for file in files if not str(file).endswith(".cpp")])
+    # No hit needs the source, but torch 2.11 finds the other files by its name.
+    for file in files:
+        if str(file).endswith(".cpp"):
+            Path(file).write_bytes(b"")
+    package_aoti(str(package), files)
     return sorted(set(written))
 
 
