@@ -1,5 +1,6 @@
-"""Three programs that use onnxruntime through a library, and know nothing of graphkey."""
+"""Programs that use onnxruntime or OpenVINO through a library, and know nothing of graphkey."""
 
+import os
 import sys
 import zlib
 
@@ -33,6 +34,74 @@ def read():
     return " ".join(RapidOCR(params={"Global.log_level": "error"})(image).txts)
 
 
+def embed_with_sentence_transformers(folder):
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(
+        folder, backend="onnx", model_kwargs={"file_name": "onnx/model.onnx"}
+    )
+    return zlib.crc32(model.encode(["The cache is warm."]).tobytes())
+
+
+def embed_with_optimum(folder):
+    from optimum.onnxruntime import ORTModelForFeatureExtraction
+
+    model = ORTModelForFeatureExtraction.from_pretrained(
+        folder, subfolder="onnx", file_name="model.onnx"
+    )
+    return _hidden_state(model, folder)
+
+
+def embed_with_optimum_intel(folder):
+    from optimum.intel import OVModelForFeatureExtraction
+
+    return _hidden_state(OVModelForFeatureExtraction.from_pretrained(folder), folder)
+
+
+def _hidden_state(model, folder):
+    from transformers import AutoTokenizer
+
+    inputs = AutoTokenizer.from_pretrained(folder)("The cache is warm.", return_tensors="np")
+    return zlib.crc32(model(**inputs).last_hidden_state.tobytes())
+
+
+def generate_with_optimum_intel(folder):
+    from optimum.intel import OVModelForCausalLM
+    from transformers import AutoTokenizer
+
+    model, tokenizer = (
+        each.from_pretrained(folder) for each in (OVModelForCausalLM, AutoTokenizer)
+    )
+    assert model.stateful
+    inputs = tokenizer("The cache is", return_tensors="pt")
+    return model.generate(**inputs, max_new_tokens=12, num_beams=2, pad_token_id=0).tolist()
+
+
+PROGRAMS = {
+    "piper": speak,
+    "fastembed": embed,
+    "rapidocr": read,
+    "sentence-transformers": embed_with_sentence_transformers,
+    "optimum": embed_with_optimum,
+    "optimum-intel encoder": embed_with_optimum_intel,
+    "optimum-intel decoder": generate_with_optimum_intel,
+}
+
+
+def _exported(client):
+    """An IR in the working directory, as optimum-intel saves it."""
+    from optimum import intel
+    from transformers import AutoTokenizer
+
+    kind, name = {
+        "encoder": (intel.OVModelForFeatureExtraction, "sentence-transformers/all-MiniLM-L6-v2"),
+        "decoder": (intel.OVModelForCausalLM, "distilbert/distilgpt2"),
+    }[folder := client.split()[-1]]
+    kind.from_pretrained(name, export=True, compile=False).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return os.path.abspath(folder)
+
+
 def arguments_for(client):
     """Downloads what the client needs, so that the program itself stays off the network."""
     from huggingface_hub import hf_hub_download
@@ -43,7 +112,9 @@ def arguments_for(client):
             client,
             *(hf_hub_download("rhasspy/piper-voices", voice + s) for s in ("", ".json")),
         ]
-    if client == "fastembed":
+    if client.startswith("optimum-intel"):
+        return [client, _exported(client)]
+    if client in ("fastembed", "sentence-transformers", "optimum"):
         names = "onnx/model.onnx tokenizer.json tokenizer_config.json special_tokens_map.json"
         for name in [*names.split(), "config.json"]:
             path = hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
@@ -52,4 +123,4 @@ def arguments_for(client):
 
 
 if __name__ == "__main__":
-    print({"piper": speak, "fastembed": embed, "rapidocr": read}[sys.argv[1]](*sys.argv[2:]))
+    print(PROGRAMS[sys.argv[1]](*sys.argv[2:]))

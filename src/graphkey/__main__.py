@@ -1,4 +1,4 @@
-from graphkey._cli.main import main
+from graphkey._cli.entry import main
 
 if __name__ == "__main__":
     main()

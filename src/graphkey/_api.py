@@ -277,7 +277,9 @@ class Cache:
     def _bypass(
         self, request: Request, backend: Backend, failure: CacheFailure, loaded: Any, began: float
     ) -> Result:
-        ended = report_bypass(request, failure, loaded, self._settings, began)
+        ended = report_bypass(
+            request, backend.registered_name, failure, loaded, self._settings, began
+        )
         return Served(ended, backend, self._settings).result()
 
     @contextlib.contextmanager

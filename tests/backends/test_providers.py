@@ -137,6 +137,37 @@ def test_a_provider_of_unknown_hardware_is_a_bypass(monkeypatch, cache):
     )
 
 
+def test_a_provider_that_takes_no_node_leaves_the_key_alone(tmp_path):
+    path, cpu = save_scaler(tmp_path), "CPUExecutionProvider"
+    idle = [name for name in onnxruntime.get_available_providers() if name.startswith("Azure")]
+    listings = [[cpu], [*idle, cpu], ["CUDAExecutionProvider", cpu], [cpu]]
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        sessions = [graphkey.InferenceSession(path, providers=names) for names in listings]
+    assert [each.cache_result.outcome for each in sessions] == ["miss", "hit", "hit", "hit"]
+    assert [each.get_providers() for each in sessions] == [[cpu], [*idle, cpu], [cpu], [cpu]]
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("CoreML", "ModelCacheDirectory"), ("MIGraphX", "migraphx_model_cache_dir")],
+)
+def test_a_provider_with_a_folder_is_given_graphkeys(name, option, monkeypatch, cache, tmp_path):
+    from graphkey._backends.onnxruntime.parsing import parse_setup
+
+    provider = f"{name}ExecutionProvider"
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [provider])
+    given = [{"providers": [(provider, each)]} for each in ({}, {option: "own"}, {"other": "1"})]
+    base, own_folder, other = (cache.key(scaler(), options=each) for each in given)
+    assert base == own_folder != other
+    setup = parse_setup(given[1])
+    assert compiled._with_folder(setup, provider, tmp_path) == {provider: {option: str(tmp_path)}}
+    model, _ = compiled._stored_model(setup, provider, save_scaler(tmp_path).parent)
+    assert isinstance(model, bytes) == (name == "CoreML")
+    monkeypatch.setenv("ORT_MIGRAPHX_MODEL_CACHE_PATH", "own")
+    outcome = cache.explain(scaler(), options=given[0]).outcome
+    assert outcome == ("miss" if name == "CoreML" else "bypass")
+
+
 STAND_INS = """
 #include <stdlib.h>
 #include <string.h>
@@ -145,14 +176,13 @@ int cuDeviceGet(int *device, int index) { *device = index; return index > 1; }
 int cuDeviceGetAttribute(int *out, int which, int device) { *out = which == 75 ? 8 + device : 6; return 0; }
 int cuDeviceGetName(char *out, int size, int device) { strcpy(out, "Stand-in"); return 0; }
 int cuDriverGetVersion(int *out) { *out = 12080; return 0; }
-int cudaRuntimeGetVersion(int *out) { *out = 12040; return 0; }
 int getInferLibVersion(void) { return 100900; }
 """
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_nvidias_providers_with_stand_ins_for_their_libraries(tmp_path):
-    for name in ("libcuda.so.1", "libcudart.so.12", "libnvinfer.so.10"):
+    for name in ("libcuda.so.1", "libtensorrt_rtx.so.1", "libnvinfer.so.10"):
         command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name]
         subprocess.run(command, input=STAND_INS, text=True, check=True)
     code = """
@@ -162,8 +192,8 @@ def test_nvidias_providers_with_stand_ins_for_their_libraries(tmp_path):
         def explain(**options):
             return graphkey.Cache().explain(sys.argv[1], options={"providers": [(name, options)]})
         base = explain().key
-        parts = ("tensorrt", "cuda runtime", "cuda driver", "compute capability")
-        assert [base.components[f"target {part}"].split()[0] for part in parts] == ["100900", "12040", "12080", "8.6"]
+        parts = ("tensorrt", "cuda driver", "compute capability")
+        assert [base.components[f"target {part}"].split()[0] for part in parts] == ["100900", "12080", "8.6"]
         assert explain(trt_engine_cache_path="mine", trt_engine_cache_enable=True).key == base
         others = [{"device_id": 1}, {"trt_fp16_enable": True}, {"trt_profile_max_shapes": "x:8x512"}]
         assert len({base, *(explain(**options).key for options in others)}) == 4
@@ -177,6 +207,20 @@ def test_nvidias_providers_with_stand_ins_for_their_libraries(tmp_path):
         assert passed()["trt_fp16_enable"] == "True" and "trt_fp16_enable" not in passed(device_id=0)
         os.environ["ORT_TENSORRT_OF_A_LATER_RELEASE"] = "1"
         assert explain().outcome == "bypass"
+        del os.environ["ORT_TENSORRT_OF_A_LATER_RELEASE"]
+        cuda, rtx = "CUDAExecutionProvider", "NvTensorRTRTXExecutionProvider"
+        onnxruntime.get_available_providers = lambda: [name, cuda, rtx]
+        def key(*providers):
+            return graphkey.Cache().key(sys.argv[1], options={"providers": list(providers)})
+        assert key(rtx).components["target tensorrt rtx"] == "100900"
+        assert key((cuda, {"gpu_external_alloc": "140001", "gpu_external_free": "140002"})) == key(cuda)
+        native = onnxruntime.capi._pybind_state
+        native.register_tensorrt_plugins_as_custom_ops = lambda *_: None
+        assert key(name, cuda) != key(cuda)
+        def not_installed(*_):
+            raise RuntimeError("Please install TensorRT libraries")
+        native.register_tensorrt_plugins_as_custom_ops = not_installed
+        assert key(name, cuda) == key(cuda)
         # This build has no such provider, so it goes on with the CPU, as after a failure to load.
         onnxruntime.get_available_providers = lambda: ["CUDAExecutionProvider"]
         session = graphkey.InferenceSession(sys.argv[1], providers=["CUDAExecutionProvider"])

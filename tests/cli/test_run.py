@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import sys
@@ -35,8 +36,73 @@ if __name__ == "__main__":
 def test_subclasses_options_and_children_go_through_the_cache(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     command = ["run", "--summary", "--", sys.executable, tmp_path / "app.py", save_scaler(tmp_path)]
-    assert cli(*command).stderr.startswith("graphkey: 2 hits, 2 misses, 0 bypasses; saved ")
-    assert cli(*command).stderr.startswith("graphkey: 4 hits, 0 misses, 0 bypasses; saved ")
+    for hits in (2, 4):
+        *models, total = cli(*command).stderr.splitlines()
+        assert total.startswith(f"graphkey: {hits} hits, {4 - hits} misses, 0 bypasses; saved ")
+        assert len(models) == 4
+        assert models[-1].startswith(f"graphkey: {command[-1]} (onnxruntime): ")
+    assert " hit in " in models[0] and models[0].endswith(": found in the local cache")
+
+
+SESSION = "import onnxruntime, sys; onnxruntime.InferenceSession(sys.argv[1])"
+
+
+@MODES
+def test_the_report_is_written_while_the_program_runs(flags, tmp_path):
+    report, model = tmp_path / "report.jsonl", save_scaler(tmp_path, name="a\n\x1b[2J.onnx")
+    code = (
+        SESSION
+        + "; import os; os.chdir('/'); "
+        + SESSION
+        + "; print(open(sys.argv[2]).read(), end='')"
+    )
+    report.write_text("an earlier run")
+    done = cli(
+        "run",
+        *flags,
+        "--report",
+        report.name,
+        sys.executable,
+        "-c",
+        code,
+        model,
+        report,
+        cwd=tmp_path,
+    )
+    miss, hit = map(json.loads, done.stdout.splitlines())
+    assert list(hit) == "model backend outcome reason key tier seconds seconds_saved".split()
+    assert (miss["outcome"], miss["tier"], miss["key"]) == ("miss", None, hit["key"])
+    assert (hit["model"], hit["backend"], hit["tier"]) == (str(model), "onnxruntime", "local")
+    assert "\x1b" not in done.stderr
+
+
+def test_a_report_that_cannot_be_written_is_an_error(tmp_path):
+    done = cli("run", "--report", tmp_path / "missing" / "report", "true")
+    assert "cannot be written" in error_line(done)
+
+
+def test_verbose_logs_the_programs_misses(tmp_path):
+    command = ["-v", "run", sys.executable, "-c", SESSION, save_scaler(tmp_path)]
+    assert cli(*command).stderr.startswith(f"graphkey: {command[-1]}: miss: no entry")
+    assert cli(*command).stderr == ""
+
+
+def test_what_cannot_be_hooked_is_named(tmp_path):
+    assert "not Python" in cli("run", "--summary", "true").stderr
+    assert "not Python" not in cli("run", "--summary", sys.executable, "-c", "pass").stderr
+    (tmp_path / "onnxruntime_genai.py").touch()
+
+    def said(code):
+        return cli("run", "--summary", sys.executable, "-c", code, cwd=tmp_path).stderr.splitlines()
+
+    advice, total = said("import onnxruntime_genai")
+    assert "genai_config.json" in advice and total.endswith("not cached: onnxruntime_genai")
+    assert len(said("import importlib.util as u; assert u.find_spec('onnxruntime_genai')")) == 1
+
+
+def test_a_plain_run_imports_no_command_line_library():
+    done = finish(spawn("-X", "importtime", "-m", "graphkey", "run", "--", "true"))
+    assert "graphkey._hooks.launching" in done.stderr and "click" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 @functools.cache
 def gpu(index: int) -> dict[str, str]:
+    """The CUDA runtime is left out. No artifact holds its code, and which of several can be
+    loaded depends on whether torch was imported first."""
     driver = next(_libraries("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), None)
     device, major, minor, version = (ctypes.c_int() for _ in range(4))
     name = ctypes.create_string_buffer(256)
@@ -29,7 +31,6 @@ def gpu(index: int) -> dict[str, str]:
         "gpu": name.value.decode("latin-1"),
         "compute capability": f"{major.value}.{minor.value}",
         "cuda driver": str(version.value),
-        "cuda runtime": _cuda_runtimes(),
     }
 
 
@@ -43,14 +44,16 @@ def tensorrt_versions() -> str:
     raise UncacheableError("TensorRT's library cannot be loaded to ask its version")
 
 
-def _cuda_runtimes() -> str:
-    pattern = "cudart64_{}.dll" if os.name == "nt" else "libcudart.so.{}"
-    versions = []
-    for library in _libraries(*map(pattern.format, range(12, 16))):
-        version = ctypes.c_int()
-        library.cudaRuntimeGetVersion(ctypes.byref(version))
-        versions.append(str(version.value))
-    return " ".join(versions)
+@functools.cache
+def tensorrt_rtx_versions(folder: str = "") -> str:
+    """A plug-in brings the library in its own `folder`."""
+    names = [f"tensorrt_rtx_1_{minor}.dll" for minor in range(10)]
+    names = names if os.name == "nt" else ["libtensorrt_rtx.so.1"]
+    libraries = _libraries(*(os.path.join(folder, name) for name in names), *names)
+    versions = {str(library.getInferLibVersion()) for library in libraries}
+    if not versions:
+        raise UncacheableError("TensorRT RTX's library cannot be loaded to ask its version")
+    return " ".join(sorted(versions))
 
 
 def _libraries(*names: str) -> Iterator[ctypes.CDLL]:

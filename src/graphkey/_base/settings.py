@@ -10,9 +10,10 @@ from graphkey._base.errors import UsageError, unknown_name
 from graphkey._base.paths import absolute
 from graphkey._base.units import parse_flag, parse_seconds, parse_size
 
-RUN_LOG = "GRAPHKEY_RUN_LOG"  # where `graphkey run --summary` collects outcomes
+# How `graphkey run` passes --summary, --report and -v on to the program's processes.
+RUN_LOG, RUN_REPORT, RUN_VERBOSE = "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT", "GRAPHKEY_RUN_VERBOSE"
 _PREFIX = "GRAPHKEY_"
-_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG)
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG, RUN_REPORT, RUN_VERBOSE)
 
 
 def _path(value: Any) -> str:

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import json
 import os
+import sys
 import time
 
 from graphkey._backends.request import Request
 from graphkey._base import log
+from graphkey._base.errors import printable
 from graphkey._base.failures import CacheFailure
-from graphkey._base.settings import RUN_LOG, Settings
+from graphkey._base.settings import RUN_LOG, RUN_REPORT, RUN_VERBOSE, Settings
 from graphkey._cache.key import Key
 from graphkey._cache.lookup import Lookup
 from graphkey._cache.outcomes import Built, Bypass, Hit, OutcomeName, Start
@@ -18,6 +21,7 @@ from graphkey._store.entries import Store
 
 def report(
     request: Request,
+    backend: str,
     snapshot: Snapshot | None,
     key: Key | None,
     outcome: Hit | Built | Bypass,
@@ -48,19 +52,34 @@ def report(
         log.warn(f"{model}: {lookup.warnings[0]}")
     elif name != "hit" and counted:
         log.info(f"{model}: {name}: {reason}")
-    if run_log := counted and os.environ.get(RUN_LOG):
-        with contextlib.suppress(OSError), open(run_log, "a", encoding="ascii") as file:
-            file.write(f"{name} {saved}\n")
+        if os.environ.get(RUN_VERBOSE) and sys.stderr:  # the program's logging is its own affair
+            sys.stderr.write(printable(f"graphkey: {model}: {name}: {reason}") + "\n")
+    if files := counted and [*filter(None, map(os.environ.get, (RUN_LOG, RUN_REPORT)))]:
+        record = {"model": model, "backend": backend, "outcome": name, "reason": reason, "key": key}
+        tier = outcome.tier if isinstance(outcome, Hit) else None
+        _append(files, record | {"tier": tier, "seconds": seconds, "seconds_saved": saved})
     verified = lookup.verified if lookup else None
     return Start(request, snapshot, key, outcome, name, reason, seconds, saved, verified)
 
 
 def report_bypass(
-    request: Request, failure: CacheFailure, loaded: object, settings: Settings, began: float
+    request: Request,
+    backend: str,
+    failure: CacheFailure,
+    loaded: object,
+    settings: Settings,
+    began: float,
 ) -> Start:
     """For a request that did not get as far as a start, and was loaded without the cache."""
     outcome, store = Bypass(failure, loaded), Store.if_usable(settings)
-    return report(request, None, None, outcome, settings, store, None, began)
+    return report(request, backend, None, None, outcome, settings, store, None, began)
+
+
+def _append(files: list[str], record: object) -> None:
+    for path in files:
+        # In one write, so that the lines of several processes do not mix.
+        with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
+            file.write(json.dumps(record).encode() + b"\n")
 
 
 @functools.lru_cache(maxsize=64)

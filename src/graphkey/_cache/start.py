@@ -81,7 +81,10 @@ def start(
         if lookup and isinstance(failure, Unsupported):
             lookup.remember(failure)
         outcome = Bypass(failure, loaded)
-    return report(request, snapshot, key, outcome, settings, store, lookup, began, counted=counted)
+    name = backend.registered_name
+    return report(
+        request, name, snapshot, key, outcome, settings, store, lookup, began, counted=counted
+    )
 
 
 def about(request: Request, snapshot: Snapshot, backend: Backend) -> Request:

@@ -18,6 +18,7 @@ FRONTENDS = Plugins(
         "onnx": "graphkey._frontends.onnx.frontend:Onnx",
         "paddle": "graphkey._frontends.paddle.frontend:Paddle",
         "pt2": "graphkey._frontends.pt2.frontend:Pt2",
+        "openvino": "graphkey._frontends.openvino.frontend:OpenVinoIr",
     },
 )
 # ONNX has no signature, so it is what a file is taken for when no front end accepts it.
@@ -36,7 +37,7 @@ def open_source(model: ModelLike, data_folder: str | None = None) -> Source:
     if source := next(filter(None, (each.encode(model) for each in frontends())), None):
         return source
     raise UsageError(
-        "a model is a path, bytes, an onnx.ModelProto, a Paddle program or a "
+        "a model is a path, bytes, an onnx.ModelProto, an openvino.Model, a Paddle program or a "
         f"torch.export.ExportedProgram, not {type(model).__name__}."
     )
 

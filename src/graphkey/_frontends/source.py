@@ -86,6 +86,10 @@ class Source:
             raise ModelError(f"its {what} are missing: {place}")
         return self.companion(_SIBLING + suffix)
 
+    def holds(self, suffix: str) -> bool:
+        """Whether a model in memory came with this sibling."""
+        return suffix in self._siblings
+
     def companion(self, reference: str) -> Stored:
         if reference not in self.companions:
             self.companions[reference] = (

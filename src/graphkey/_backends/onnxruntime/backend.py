@@ -93,7 +93,7 @@ class OnnxRuntime(Backend):
         return domain in ("", "ai.onnx.ml", "com.microsoft")
 
     def recipes(self, request: Request) -> Iterable[Recipe]:
-        accelerators = providers.accelerators(request.options.providers)
+        accelerators = providers.accelerators(request.options.providers, request.options.plugin)
         compiling = [name for name, provider in accelerators.items() if provider.compiles]
         if not compiling:
             return optimized.recipes(request, on_cpu=not accelerators)
@@ -115,12 +115,14 @@ class OnnxRuntime(Backend):
 
             session = compiled.load(request, as_path(str(folder)), details)
         # onnxruntime goes on with the CPU when a provider fails to load, and only logs that.
-        for name in providers.accelerators(request.options.providers):
+        for name in providers.accelerators(request.options.providers, request.options.plugin):
             if name not in session.get_providers():
                 raise _ProviderMissingError(f"{name} did not load, so onnxruntime runs without it")
         found = interface(session)
         for part, expected in details.get("interface", {}).items():
-            if found[part] != expected:
+            # The entry may come from a session with or without Azure's provider.
+            idle = {providers.AZURE} if part == "providers" else None
+            if found[part] != expected and (not idle or {*found[part]} ^ {*expected} != idle):
                 raise RuntimeError(f"saving the model changes its {part}")
         return as_the_callers(session, request)
 

@@ -27,7 +27,7 @@ WATCH_SECONDS = 5.0
 
 
 def recipes(request: Request, name: str) -> list[Recipe]:
-    provider = accelerators(request.options.providers)[name]
+    provider = accelerators(request.options.providers, request.options.plugin)[name]
     if request.summary.format != "onnx":
         return []
     found: list[Recipe] = []
@@ -41,13 +41,15 @@ def recipes(request: Request, name: str) -> list[Recipe]:
 
 def load(request: Request, folder: Path, details: Details) -> Any:
     setup: Setup = request.options
-    options = setup.session_options({DATA_FOLDER: None, "session.load_model_format": None})
+    config: dict[str, str | None] = {DATA_FOLDER: None, "session.load_model_format": None}
     if details["form"] == "context":
-        return open_session(folder / _MODEL, setup, options)
+        return open_session(folder / _MODEL, setup, setup.session_options(config))
+    model, where = _stored_model(setup, details["provider"], folder)
+    options = setup.session_options(config | where)
     engines = _PrivateEngines(folder / _ENGINES, request.amend)
     try:
         providers = _with_folder(setup, details["provider"], engines.folder)
-        session = open_session(folder / _MODEL, setup, options, providers)
+        session = open_session(model, setup, options, providers)
     except BaseException:
         shutil.rmtree(engines.folder, ignore_errors=True)
         raise
@@ -79,9 +81,18 @@ def _fill_folder(name: str, request: Request, folder: Path) -> Details:
         source.main.copy_to(folder / _MODEL)
     (folder / _ENGINES).mkdir()
     providers = _with_folder(setup, name, folder / _ENGINES)
-    options = quiet_options(setup, {DATA_FOLDER: None})
-    session = open_session(folder / _MODEL, setup, options, providers)
+    model, where = _stored_model(setup, name, folder)
+    session = open_session(model, setup, quiet_options(setup, where), providers)
     return {"form": "engines", "provider": name, "interface": interface(session)}
+
+
+def _stored_model(
+    setup: Setup, name: str, folder: Path
+) -> tuple[Path | bytes, dict[str, str | None]]:
+    """An entry moves, so a provider that would go by the model's path is given its bytes."""
+    if accelerators(setup.providers)[name].names_files_by_path:
+        return (folder / _MODEL).read_bytes(), {DATA_FOLDER: str(folder)}
+    return folder / _MODEL, {DATA_FOLDER: None}
 
 
 def _with_folder(setup: Setup, name: str, folder: Path) -> dict[str, dict[str, str]]:

@@ -13,7 +13,10 @@ from graphkey._backends.onnxruntime.providers import (
     CPU,
     HARMLESS_VARIABLES,
     RUN_TIME_OPTIONS,
+    TENSORRT,
     effective_options,
+    takes_no_node,
+    without_missing_tensorrt,
 )
 from graphkey._backends.onnxruntime.recording import (
     PROPERTIES,
@@ -25,6 +28,7 @@ from graphkey._base.digest import file_digest, hex_digest
 from graphkey._base.errors import UncacheableError
 
 CONFIG = "add_session_config_entry"
+DEVICES = "add_provider_for_devices"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 # These shape how a session runs, not what it is made of. They are applied on every load.
@@ -67,6 +71,7 @@ class Setup(NamedTuple):
     disabled_optimizers: frozenset[str] = frozenset()
     opaque: Any = None  # the caller's SessionOptions, if its history is unknown
     form: str = ""  # "ort" or "onnx", for a caller who needs the artifact to be one of them
+    plugin: str = ""  # the provider whose devices were added to the options
 
     @classmethod
     def of_session(
@@ -77,12 +82,16 @@ class Setup(NamedTuple):
         names, settings = wrapper.check_and_normalize_provider_args(
             providers, provider_options, onnxruntime.get_available_providers()
         )
+        providers = dict(zip(names, settings, strict=True))
+        added = [arguments[0] for name, arguments in calls or () if name == DEVICES]
         return cls(
             properties={name: getattr(options, name) for name in PROPERTIES},
             calls=list(calls or ()),
-            providers=dict(zip(names, settings, strict=True)),
+            providers=without_missing_tensorrt(providers) if TENSORRT in providers else providers,
             disabled_optimizers=frozenset(disabled_optimizers or ()),
             opaque=options if calls is None else None,
+            # Providers that are named take the place of those in the options.
+            plugin=added[0][0].ep_name if len(added) == 1 and not providers else "",
         )
 
     @property
@@ -114,11 +123,17 @@ class Setup(NamedTuple):
             if not _is_run_time(name) and name != DATA_FOLDER
         }
         for name, arguments in self.calls:
-            if name != CONFIG:
+            if name == DEVICES and self.plugin:
+                from graphkey._backends.onnxruntime.plugins import keyed_plugin
+
+                keyed |= keyed_plugin(*arguments)
+            elif name != CONFIG:
                 label, value = _keyed_call(name, arguments)
                 keyed[label] = f"{keyed[label]}, {value}" if label in keyed else value
-        keyed["providers"] = ", ".join(dict.fromkeys([*self.providers, CPU]))
-        for provider, options in self.providers.items():
+        working = [name for name in self.providers if name == CPU or not takes_no_node(name)]
+        keyed["providers"] = ", ".join(dict.fromkeys([*filter(None, [self.plugin]), *working, CPU]))
+        for provider in working:
+            options = self.providers[provider]
             keyed |= {
                 f"{provider}.{name}": option_text(value)
                 for name, value in effective_options(provider, options).items()

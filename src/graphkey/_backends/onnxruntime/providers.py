@@ -10,6 +10,8 @@ import onnxruntime
 from graphkey._base.errors import UncacheableError
 
 CPU = "CPUExecutionProvider"
+AZURE = "AzureExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 Options = Mapping[str, str]
 
@@ -17,7 +19,9 @@ Options = Mapping[str, str]
 RUN_TIME_OPTIONS = frozenset(
     """device_id has_user_compute_stream user_compute_stream gpu_mem_limit num_of_threads cache_dir
     trt_engine_cache_enable trt_engine_cache_path trt_timing_cache_path
-    trt_detailed_build_log""".split()
+    trt_detailed_build_log gpu_external_alloc gpu_external_free gpu_external_empty_cache
+    migraphx_external_alloc migraphx_external_free migraphx_external_empty_cache
+    migraphx_model_cache_dir ModelCacheDirectory""".split()
 )
 # Each writes files of its own, or makes an engine that needs more than its folder.
 _TENSORRT_UNCACHEABLE = """trt_dump_ep_context_model trt_dump_subgraphs trt_onnx_bytestream
@@ -51,6 +55,7 @@ class Provider(NamedTuple):
     makes_contexts: bool = False
     folder_option: str = ""
     folder_switch: str = ""
+    names_files_by_path: bool = False  # unless the model comes as bytes
 
     @property
     def compiles(self) -> bool:
@@ -70,6 +75,28 @@ def _tensorrt(name: str, options: Options) -> Mapping[str, str]:
         if options.get(option, "0").lower() not in ("", "0", "false"):
             raise UncacheableError(f"the option {option} asks for a real compile")
     return {**_cuda(name, options), "tensorrt": tensorrt_versions()}
+
+
+def _tensorrt_rtx(name: str, options: Options) -> Mapping[str, str]:
+    from graphkey._backends.nvidia import tensorrt_rtx_versions
+
+    return {**_cuda(name, options), "tensorrt rtx": tensorrt_rtx_versions()}
+
+
+def _coreml(name: str, options: Options) -> Mapping[str, str]:
+    import platform
+
+    return {"coreml": f"{platform.platform()} {platform.version()}"}  # it is part of the system
+
+
+def _migraphx(name: str, options: Options) -> Mapping[str, str]:
+    """The provider puts its own version and the GPU's architecture into its files' names."""
+    if os.environ.get("ORT_MIGRAPHX_MODEL_CACHE_PATH"):
+        raise UncacheableError("ORT_MIGRAPHX_MODEL_CACHE_PATH overrides graphkey's folder")
+    asked = options.get("migraphx_int8_enable"), os.environ.get("ORT_MIGRAPHX_INT8_ENABLE")
+    if any((value or "0").lower() not in ("0", "false") for value in asked):
+        raise UncacheableError("MIGraphX reads its int8 calibration from a folder of its own")
+    return _listed_devices(name, options)
 
 
 def _listed_devices(name: str, options: Options) -> Mapping[str, str]:
@@ -114,18 +141,26 @@ def _intel_devices(folder: str, device_type: str) -> dict[str, str]:
 
 
 _KNOWN = {
-    "CUDAExecutionProvider": Provider(_cuda),
+    CUDA: Provider(_cuda),
     # TensorRT's context models hold one engine, which no new shape can rebuild.
     TENSORRT: Provider(_tensorrt, False, "trt_engine_cache_path", "trt_engine_cache_enable"),
-    "NvTensorRTRTXExecutionProvider": Provider(_cuda, makes_contexts=True),
+    "NvTensorRTRTXExecutionProvider": Provider(_tensorrt_rtx, makes_contexts=True),
+    "CoreMLExecutionProvider": Provider(_coreml, False, "ModelCacheDirectory", "", True),
+    "MIGraphXExecutionProvider": Provider(_migraphx, False, "migraphx_model_cache_dir"),
     "OpenVINOExecutionProvider": Provider(_openvino, True, "cache_dir"),
     "QNNExecutionProvider": Provider(_listed_devices, makes_contexts=True),
 }
 
 
-def accelerators(requested: Mapping[str, Options]) -> dict[str, Provider]:
+# The provider of a session that is given its devices, and no provider by name.
+PLUGIN = Provider(lambda name, options: {}, makes_contexts=True)
+
+
+def accelerators(requested: Mapping[str, Options], plugin: str = "") -> dict[str, Provider]:
     """The providers that will take part of the graph from the CPU."""
-    names = [name for name in requested if name not in (CPU, "AzureExecutionProvider")]
+    if plugin:
+        return {plugin: PLUGIN}
+    names = [name for name in requested if name not in (CPU, AZURE)]
     if names:
         names = [name for name in names if name in onnxruntime.get_available_providers()]
     for name in names:
@@ -134,6 +169,26 @@ def accelerators(requested: Mapping[str, Options]) -> dict[str, Provider]:
     if sum(_KNOWN[name].compiles for name in names) > 1:
         raise UncacheableError("more than one of the providers compiles")
     return {name: _KNOWN[name] for name in names}
+
+
+def takes_no_node(name: str) -> bool:
+    """Azure's has no kernels, and onnxruntime passes over one that was not built in."""
+    return name == AZURE or (name in _KNOWN and name not in onnxruntime.get_available_providers())
+
+
+def without_missing_tensorrt(requested: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    """GPU builds list TensorRT whether or not it is installed.
+
+    Where it is not, onnxruntime starts again with CUDA and no options. So it is dropped here only
+    where that comes to the same.
+    """
+    if requested.get(CUDA) == {} and TENSORRT in onnxruntime.get_available_providers():
+        native = onnxruntime.capi._pybind_state
+        try:
+            native.register_tensorrt_plugins_as_custom_ops(onnxruntime.SessionOptions(), {})
+        except RuntimeError:
+            return {name: options for name, options in requested.items() if name != TENSORRT}
+    return requested
 
 
 def effective_options(name: str, options: Options) -> dict[str, str]:

@@ -43,7 +43,7 @@ def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         result = method(self, *arguments, **named)
         if (calls := histories.get(self)) is not None:
             # Nobody knows how to repeat a call by keywords, and an unknown name says so.
-            copied = tuple(dict(item) if isinstance(item, dict) else item for item in arguments)
+            copied = tuple(x.copy() if isinstance(x, dict | list) else x for x in arguments)
             calls.append((f"{name} with keywords" if named else name, copied))
         return result
 

@@ -11,12 +11,18 @@ import numpy as np
 import openvino
 
 from graphkey._backends.intel import VIRTUAL_DEVICES, describe_device
+from graphkey._backends.openvino.properties import (
+    OWN_CACHE,
+    keyed_history,
+    keyed_properties,
+    set_properties,
+)
+from graphkey._backends.openvino.recording import MethodCall, compile_natively, history
 from graphkey._backends.protocol import Backend, Details, Made
 from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError
 
 _BLOB = "model.blob"
-_RUN_TIME = frozenset({"INFERENCE_NUM_THREADS", "LOG_LEVEL", "ENABLE_CPU_PINNING"})
 _HARMLESS_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE")
 _UNSUPPORTED = frozenset(
     """Bernoulli Det Optional OptionalGetElement OptionalHasElement RegexFullMatch SequenceMap
@@ -28,15 +34,34 @@ _UNSUPPORTED = frozenset(
 _mapped: dict[tuple[int, int], Any] = {}
 
 
+class _UnwatchedCoreError(UncacheableError):
+    worth_a_warning = True
+
+
 class OpenVino(Backend):
     """The option `device` names the device. Every other option is one of its properties."""
 
+    formats = ("onnx", "openvino")
+    registered_name = "openvino"
     overlooked_quirks = ("duplicate node names",)
     suspect_operators = (
         "RotaryEmbedding",
         "com.microsoft.RotaryEmbedding",
         "com.microsoft.GroupQueryAttention",
     )
+
+    def __init__(self, core: Any = None) -> None:
+        """With a program's own `core`, all that was set on it counts too."""
+        self._callers_core = core
+
+    @property
+    def core(self) -> Any:
+        return self._callers_core or _core()
+
+    def has_only_a_cpu(self) -> bool:
+        """Whether AUTO has no choice, and no settings of its own."""
+        tuned = any(scope for scope, _ in set_properties(self._calls(), "AUTO"))
+        return not tuned and list(self.core.available_devices) == ["CPU"]
 
     def version(self) -> str:
         return str(openvino.get_version())
@@ -45,7 +70,8 @@ class OpenVino(Backend):
         return 2  # the blobs of revision 1 were stored without a proof
 
     def parse_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {"device": "CPU"} | {str(name): value for name, value in options.items()}
+        named = {str(name): value for name, value in options.items() if str(name) not in OWN_CACHE}
+        return {"device": "CPU"} | named
 
     def keyed_model(self, request: Request) -> Mapping[str, str]:
         # It fuses an operator with its weight only if nothing else reads that weight.
@@ -53,16 +79,13 @@ class OpenVino(Backend):
         return {"model": request.summary.model} | ({"sharing": sharing} if sharing else {})
 
     def keyed_options(self, options: dict[str, Any]) -> Mapping[str, str]:
-        if options.get("CACHE_DIR"):
-            raise UncacheableError("the option CACHE_DIR asks for OpenVINO's own cache")
-        keyed = {
-            name: self._text(value) for name, value in options.items() if name not in _RUN_TIME
-        }
+        keyed = keyed_properties(options) | keyed_history(self._calls(), options["device"])
         variables = self.keyed_environment("OV_", "ONEDNN_", "DNNL_", harmless=_HARMLESS_VARIABLES)
         return keyed | variables
 
     def needs_names(self, request: Request) -> bool:
-        return "PERF_COUNT" in request.options
+        on_core = set_properties(self._calls(), request.options["device"])
+        return any("PERF_COUNT" in each for each in (request.options, *(p for _, p in on_core)))
 
     def target(self, options: dict[str, Any]) -> Mapping[str, str]:
         device = options["device"]
@@ -70,7 +93,7 @@ class OpenVino(Backend):
             return super().target(options)
         if device.partition(":")[0] in VIRTUAL_DEVICES:
             raise UncacheableError(f"{device} chooses its hardware at run time")
-        return describe_device(device, lambda *asked: str(_core().get_property(*asked)))
+        return describe_device(device, lambda *asked: str(self.core.get_property(*asked)))
 
     def supports(self, domain: str, operator: str) -> bool:
         return domain == "" and operator not in _UNSUPPORTED
@@ -97,11 +120,25 @@ class OpenVino(Backend):
                 _mapped[identity] = openvino.Tensor(
                     np.memmap(file, np.uint8, "c"), shared_memory=True
                 )
-        return _core().import_model(_mapped[identity], *_device_and_properties(request))
+        return self.core.import_model(_mapped[identity], *self._device_and_properties(request))
 
     def load_plain(self, request: Request) -> Any:
-        with request.model_file() as path:
-            return _core().compile_model(str(path), *_device_and_properties(request))
+        source, settings = request.source, self._device_and_properties(request)
+        if request.summary.format != "openvino":
+            with request.model_file() as path:
+                return compile_natively(self.core, str(path), *settings)
+        if source.path and not request.shapes:
+            return compile_natively(self.core, source.path, *settings)
+        if source.original is not None:
+            model = source.original.clone() if request.shapes else source.original
+        elif source.path:
+            model = self.core.read_model(source.path)
+        else:
+            weights = source.sibling(".bin").whole() if source.companions else b""
+            model = self.core.read_model(source.main.whole(), weights)
+        if request.shapes:
+            model.reshape({request.inputs.index(n): list(s) for n, s in request.shapes.items()})
+        return compile_natively(self.core, model, *settings)
 
     def describe_ports(self, loaded: Any) -> object:
         return [
@@ -111,23 +148,32 @@ class OpenVino(Backend):
 
     def run(self, request: Request, loaded: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         # A request for each call, as the compiled model's own is not safe for threads.
-        results = loaded.create_infer_request().infer(dict(inputs))
-        return {name: results[name] for name in request.outputs}
+        infer = loaded.create_infer_request().infer
+        if request.summary.format != "openvino":
+            results = infer(dict(inputs))
+            return {name: results[name] for name in request.outputs}
+        # By position, as a port of an IR need not have a name.
+        results = infer([inputs[name] for name in request.inputs])
+        return {name: results[loaded.output(at)] for at, name in enumerate(request.outputs)}
 
     def how_to_load(self, details: Details) -> str:
         return f"Pass {_BLOB} to Core.import_model, with the same device and properties."
 
-    def _text(self, value: Any) -> str:
-        """OpenVINO's enums and element types print as what they are."""
-        is_own = type(value).__module__.startswith("openvino") and " at 0x" not in str(value)
-        return str(value) if is_own else self.option_text(value)
+    def _calls(self) -> list[MethodCall]:
+        calls = [] if self._callers_core is None else history(self._callers_core)
+        if calls is None:
+            raise _UnwatchedCoreError(
+                "an openvino.Core hides what was set on it. "
+                "Call graphkey.install() before making it"
+            )
+        return calls
+
+    def _device_and_properties(self, request: Request) -> tuple[str, dict[str, Any]]:
+        properties = dict(request.options)
+        device = properties.pop("device")
+        return device, properties | ({"CACHE_DIR": ""} if self._callers_core else {})
 
 
 @functools.cache
 def _core() -> Any:
     return openvino.Core()
-
-
-def _device_and_properties(request: Request) -> tuple[str, dict[str, Any]]:
-    properties = dict(request.options)
-    return properties.pop("device"), properties

@@ -95,7 +95,7 @@ def _bypass(
             error.add_note(f"graphkey: {failure}")
         raise
     unread = Request(Source(str(session._model_path or IN_MEMORY), b""), None)
-    return report_bypass(unread, failure, session, settings, began)
+    return report_bypass(unread, "onnxruntime", failure, session, settings, began)
 
 
 def _attach(session: Any, served: Served) -> None:

@@ -44,7 +44,12 @@ def through_cache(inductor: Any, module: Any, examples: Sequence[Any]) -> Compil
     except Exception as error:
         # Even a bug of ours must not stand between the caller and a compiled graph.
         report_bypass(
-            Request(Source(name, b""), None), as_hook_failure(error), None, settings, began
+            Request(Source(name, b""), None),
+            "inductor",
+            as_hook_failure(error),
+            None,
+            settings,
+            began,
         )
     try:
         return compile_with_inductor(inductor, module, examples)  # type: ignore[no-any-return]

@@ -100,7 +100,7 @@ def compile(
         program = (served := Served(ended, backend, settings)).load()
     except Exception as error:
         # Even a bug of ours must not stand between the caller and a working module.
-        ended = report_bypass(request, as_hook_failure(error), module, settings, began)
+        ended = report_bypass(request, "inductor", as_hook_failure(error), module, settings, began)
         program, served = None, Served(ended, backend, settings)
     result = served.result()
     result.seconds = time.perf_counter() - began

@@ -1,0 +1,51 @@
+"""What `graphkey run --summary` prints, from the records that the program's processes left."""
+
+import contextlib
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from graphkey._base.units import format_seconds
+from graphkey._cli.output import counted, say
+
+_NO_PYTHON = (
+    "no Python took the hooks: the program is not Python, or starts it with -I, -E or -S. "
+    "Build its model with `graphkey compile MODEL --output DIR` and load that, "
+    "or call graphkey.install()"
+)
+
+
+def say_summary(log: Path) -> None:
+    lines = log.read_bytes().splitlines()
+    records: list[dict[str, Any]] = []
+    for line in lines:
+        with contextlib.suppress(ValueError):  # a blank line, or one that a full disk cut short
+            records.append(_record(line))
+    starts = [record for record in records if record["outcome"] != "unhooked"]
+    for record in starts:
+        say(
+            f"graphkey: {record['model']} ({record['backend']}): {record['outcome']} "
+            f"in {format_seconds(record['seconds'])}: {record['reason']}",
+            err=True,
+        )
+    if not lines:
+        say(f"graphkey: {_NO_PYTHON}", err=True)
+    counts = Counter(record["outcome"] for record in starts)
+    saved = format_seconds(sum(record["seconds_saved"] for record in starts))
+    unhooked = sorted({each["backend"] for each in records if each["outcome"] == "unhooked"})
+    say(
+        f"graphkey: {counted(counts['hit'], 'hit')}, {counted(counts['miss'], 'miss', 'misses')}, "
+        f"{counted(counts['bypass'], 'bypass', 'bypasses')}; saved {saved}"
+        + (f"; not cached: {', '.join(unhooked)}" if unhooked else ""),
+        err=True,
+    )
+
+
+def _record(line: bytes) -> dict[str, Any]:
+    if line.startswith(b"{"):
+        return dict(json.loads(line))
+    # The program's own environment may hold graphkey 0.2.0, which tells no more than this.
+    outcome, saved = line.decode().split()
+    unknown = {"model": "a model", "backend": "onnxruntime", "reason": "no reason was recorded"}
+    return unknown | {"outcome": outcome, "seconds": 0.0, "seconds_saved": float(saved)}

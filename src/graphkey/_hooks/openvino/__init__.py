@@ -1,0 +1,1 @@
+"""OpenVINO's `compile_model` through the cache."""
