@@ -1,4 +1,4 @@
-"""Runs every benchmark and rewrites docs/benchmarks.md, or only prints the groups named.
+"""Runs every benchmark and rewrites docs/benchmarks.md, or only the rows of the groups named.
 
 python -m benchmarks [GROUP...]
 """
@@ -36,5 +36,7 @@ with tempfile.TemporaryDirectory(prefix="graphkey-") as folder, contextlib.chdir
         for found in groups[name]():
             (notes if isinstance(found, str) else rows).append(found)
             print(found if isinstance(found, str) else report.line(found), flush=True)
-if not sys.argv[1:]:
+if sys.argv[1:]:
+    report.update(map(report.line, rows))
+else:
     report.write(rows, notes)

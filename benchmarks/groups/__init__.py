@@ -1,8 +1,9 @@
 """What is measured, against which peer, and to what target. Each group yields rows or notes."""
 
+from benchmarks.groups.clients import clients, launcher, optimum
 from benchmarks.groups.compilers import iree, openvino
 from benchmarks.groups.identity import fingerprints, paddle
-from benchmarks.groups.onnxruntime import clients, remote, sessions, store
+from benchmarks.groups.onnxruntime import remote, sessions, store
 from benchmarks.groups.pytorch import pytorch
 from benchmarks.groups.tools import dedup, scaling
 
@@ -16,6 +17,8 @@ GROUPS = (
     iree,
     remote,
     paddle,
+    launcher,
     clients,
+    optimum,
     pytorch,
 )

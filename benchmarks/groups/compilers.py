@@ -15,6 +15,27 @@ def openvino():
     )
     yield Row("OpenVINO hit, Piper", us, [peer], 1.1)
 
+    in_child(
+        f"import openvino as o; o.save_model(o.Core().read_model({real('minilm')!r}), 'minilm.xml', False)"
+    )
+    settled("minilm.xml"), settled("minilm.bin")
+    hooked = "import graphkey; graphkey.install(); import openvino; core = openvino.Core()"
+    for given, model, most in (
+        ("a path", "'minilm.xml'", 1.1),
+        ("a `Model`", "core.read_model('minilm.xml')", 1),
+    ):
+        setups = {"graphkey": hooked, "its own cache": own, "no cache": own.rpartition(";")[0]}
+        us, peer, cold = race(
+            *(
+                Call(name, f"{setup}; model = {model}", "kept = core.compile_model(model, 'CPU')")
+                for name, setup in setups.items()
+            ),
+            rounds=21,
+            warm_up=2,
+        )
+        yield Row(f"`compile_model` from {given}, MiniLM as IR", us, [peer], most)
+        yield Row(f"`compile_model` from {given}, MiniLM as IR", us, [cold])
+
 
 def iree():
     path = real("minilm")

@@ -155,17 +155,3 @@ blob = max(store.list().collect(), key=lambda item: item["size"])["path"]"""
             warm_up=2,
         )
     yield Row("remote hit from S3 on loopback, MiniLM", us, [peer], 1.3)
-
-
-def clients():
-    script = Path(__file__).parents[1] / "client_programs.py"
-    for client in ("piper", "fastembed", "rapidocr"):
-        code = f"import benchmarks.client_programs as c; print(*c.arguments_for({client!r}), sep='\\n')"
-        program = [script, *in_child(code).splitlines()]
-        us, plain = race(
-            Program("graphkey run", ["-m", "graphkey", "run", sys.executable, *program]),
-            Program("no cache", program),
-            rounds=7,
-            warm_up=2,
-        )
-        yield Row(f"an unchanged program: {client}", us, [plain])

@@ -18,14 +18,16 @@ def key_of(program, **arguments):
 
 
 def test_a_file_misses_and_then_any_fine_tune_hits_with_no_compiler_and_no_inductor(
-    cache, tmp_path
+    cache, tmp_path, monkeypatch
 ):
+    # Threads are keyed, and importing Paddle sets this variable for every child.
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
     first, tuned = (
         saved(torch.export.export(Tiny(n), (X,)), tmp_path / f"{n}.pt2") for n in (0, 1)
     )
     (tmp_path / "warm.toml").write_text('[[model]]\npath = "0.pt2"\nbackends = "inductor"')
     assert cli_json("warm", tmp_path / "warm.toml")["results"][0]["status"] == "built"
-    assert cache.explain(first, "inductor").outcome == "hit"
+    assert cache.explain(first, "inductor")[:2] == ("hit", "found in the local cache")
     result = cache.compile(tuned, "inductor")
     assert (result.outcome, cache.entries()[0].proof) == ("hit", "proved")
     assert_as_eager(result.load()(X), Tiny(1), X)
@@ -34,9 +36,11 @@ def test_a_file_misses_and_then_any_fine_tune_hits_with_no_compiler_and_no_induc
     np.testing.assert_allclose(outputs["y"], Tiny(1)(X)["y"].detach(), rtol=1e-5)
 
     with zipfile.ZipFile(result.path / "model.pt2") as package:
-        assert {
-            name.rpartition(".")[2] for name in package.namelist() if "aotinductor" in name
-        } == {"so", "json"}
+        held = [each for each in package.infolist() if "aotinductor" in each.filename]
+        assert {each.filename.rpartition(".")[2] for each in held if each.file_size} == {
+            "so",
+            "json",
+        }
     assert json.loads((result.path.parent / "record").read_text().split("\n")[1])["details"][
         "compiler"
     ]

@@ -45,6 +45,7 @@ def test_it_hits_by_the_librarys_content_and_misses_on_new_weights_or_options(tm
     assert [start(model), start(model)] == [("miss", expected), ("hit", expected)]
 
     moved = shutil.copytree(HOME, tmp_path / "moved")
+    (tmp_path / "onnxruntime_qnn.libs").symlink_to(f"{HOME}.libs")  # what its libraries link to
     assert start(model, folder=moved) == ("hit", expected)
     with open(moved / "libonnxruntime_providers_qnn.so", "ab") as library:
         library.write(b"\0")

@@ -251,7 +251,7 @@ def test_what_is_no_model_file_is_named(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(GraphkeyError, match=cause):
             fingerprint(tmp_path / name)
-    with pytest.raises(GraphkeyError, match=r"a path, bytes or an onnx\.ModelProto, not int"):
+    with pytest.raises(GraphkeyError, match=r"a path, bytes, an onnx\.ModelProto, .*, not int"):
         fingerprint(3)
 
 

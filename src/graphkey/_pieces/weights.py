@@ -21,7 +21,7 @@ _SAFE_USES = {
     for name in names.split()
 }
 # These only move a weight's numbers about, on its way to a use.
-_REARRANGING = frozenset({"Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+_REARRANGING = frozenset("Gather Identity Reshape Slice Squeeze Transpose Unsqueeze".split())
 
 
 def separate_weights(model: Model) -> dict[Value, Tensor]:
