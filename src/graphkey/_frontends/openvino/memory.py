@@ -11,6 +11,9 @@ from graphkey._base.errors import ModelError, one_line
 from graphkey._base.paths import temporary_folder
 from graphkey._frontends.source import IN_MEMORY, Source
 
+# The layers that one was made from, and where a constant lay in its file.
+_HARMLESS = ("fused_names_0", "WeightlessCacheAttribute_0")
+
 
 def serialize(model: Any) -> Source:
     """The siblings are `.0`, `.1` and so on for the constants, or else `.bin`, and `.unsaved`."""
@@ -45,21 +48,26 @@ def _bytes_of(constant: Any) -> MemoryBlob:
 
 def _unsaved(operations: list[Any], text: bytes) -> bytes:
     """The `rt_info` of operations that saving leaves out, and that a compiler may still read."""
-    saved: dict[str, bool] = {}
-    found = []
+    holders: dict[str, list[tuple[int, Any]]] = {}
     for at, operation in enumerate(operations):
-        for name, held in operation.get_rt_info().items():
-            if name not in saved:
-                saved[name] = encode(f'<attribute name="{name.removesuffix("_0")}"') in text
-            if name == "fused_names_0":
-                continue
-            # What Python sets is a plain value, and is never saved. OpenVINO's own are objects.
-            try:
-                value = getattr(held, "value", held)
-            except TypeError:
-                value = None
-            if isinstance(value, str | int | float | list | dict):
-                found.append(f"{at} {name!r} {value!r}")
-            elif not saved[name]:
-                found.append(f"{at} {name!r}")
+        info = operation.get_rt_info()
+        # Counted first, as each iteration ends in a C++ exception, which is slow.
+        if len(info) > sum(name in info for name in _HARMLESS):
+            for name, held in info.items():
+                if name not in _HARMLESS:
+                    holders.setdefault(name, []).append((at, held))
+    found = (
+        f"{at} {name!r} {_plain_value(held)!r}"
+        for name, each in sorted(holders.items())
+        if text.count(encode(f'<attribute name="{name.removesuffix("_0")}"')) != len(each)
+        for at, held in each
+    )
     return encode("\n".join(found))
+
+
+def _plain_value(held: Any) -> object:
+    """What Python has set. OpenVINO's own marks have no value that Python can read."""
+    try:
+        return getattr(held, "value", held)
+    except TypeError:
+        return None

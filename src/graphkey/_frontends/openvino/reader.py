@@ -185,7 +185,7 @@ class _Reader:
         producer = layers[at[0]]
         [port] = (each for each in producer.iterfind("output/port") if each.get("id") == at[1])
         names = layer.get("output_names") or port.get("names", "")
-        self.port_names.append([layer.attrib | {"id": ""}, producer.get("name"), port.get("names")])
+        self.port_names.append([layer.get("name"), names, producer.get("name"), port.get("names")])
         if node.inputs[0].name == _first_name(names) and node.inputs[0].producer:
             # People know the output by this name, so the inner value gives it up.
             node.inputs[0].name, node.outputs[0].name = node.outputs[0].name, node.inputs[0].name
