@@ -27,8 +27,8 @@ def examples(page):
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path):
-    if page.name == "pytorch.md":
-        pytest.importorskip("torch")
+    if needed := {"pytorch.md": "torch", "openvino.md": "openvino"}.get(page.name):
+        pytest.importorskip(needed)
     save_scaler(tmp_path, 2)
     save_scaler(tmp_path, 3, name="tuned.onnx")
     shutil.copytree(ROOT / "tests" / "data" / "paddle", tmp_path / "paddle")

@@ -11,7 +11,7 @@ from graphkey._cli.output import counted, say
 
 _NO_PYTHON = (
     "no Python took the hooks: the program is not Python, or starts it with -I, -E or -S. "
-    "Build its model with `graphkey compile MODEL --output DIR` and load that, "
+    "Build its model with `graphkey compile MODEL -o DIR` and load that, "
     "or call graphkey.install()"
 )
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 _RUNTIMES = ("onnxruntime", "openvino", "torch")
 # These make their sessions in native code, out of reach. Each has what to do instead.
 _UNHOOKABLE = {
-    "onnxruntime_genai": "Build the model with `graphkey compile MODEL --output DIR`, "
-    "and name that file in genai_config.json",
+    "onnxruntime_genai": "Optimize the model once with `graphkey compile MODEL -o DIR --option "
+    "artifact_format=onnx`, and name that file in genai_config.json",
     "openvino_genai": "Load the model through optimum-intel, or give the pipeline a CACHE_DIR "
     "that you empty whenever the model changes",
 }

@@ -1,4 +1,4 @@
-"""Reads OpenVINO's IR into a graph. docs/hash-spec.md says what stands for what."""
+"""Reads OpenVINO's IR into a graph. docs/openvino.md says what counts in its digests."""
 
 import itertools
 import json
