@@ -38,6 +38,15 @@ def scaling(path, factor):
     return save(parse(graph), path)
 
 
+def test_a_plugin_that_is_named_is_keyed_without_its_path(tmp_path):
+    code = """
+        import sys, onnxruntime, graphkey
+        onnxruntime.register_execution_provider_library("QNNExecutionProvider", sys.argv[2])
+        print(graphkey.Cache().key(sys.argv[1], options={"providers": "QNNExecutionProvider"}).components)"""
+    printed = python(code, scaling(tmp_path / "model.onnx", 2), qnn.get_library_path()).stdout
+    assert "'library_path': 'file " in printed and HOME not in printed
+
+
 def test_it_hits_by_the_librarys_content_and_misses_on_new_weights_or_options(tmp_path):
     model = scaling(tmp_path / "model.onnx", 2)
     _, expected = start(model, cached="")

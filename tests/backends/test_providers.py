@@ -163,6 +163,8 @@ def test_a_provider_with_a_folder_is_given_graphkeys(name, option, monkeypatch, 
     assert compiled._with_folder(setup, provider, tmp_path) == {provider: {option: str(tmp_path)}}
     model, _ = compiled._stored_model(setup, provider, save_scaler(tmp_path).parent)
     assert isinstance(model, bytes) == (name == "CoreML")
+    monkeypatch.setenv("MIGRAPHX_DISABLE_MLIR", "1")
+    assert (cache.key(scaler(), options=given[0]) == base) == (name == "CoreML")
     monkeypatch.setenv("ORT_MIGRAPHX_MODEL_CACHE_PATH", "own")
     outcome = cache.explain(scaler(), options=given[0]).outcome
     assert outcome == ("miss" if name == "CoreML" else "bypass")

@@ -169,9 +169,24 @@ def test_a_missing_program_is_named():
 
 
 @pytest.mark.real_models
-@pytest.mark.parametrize(("client", "sessions"), [("piper", 1), ("fastembed", 1), ("rapidocr", 3)])
-def test_a_real_client_gives_the_same_answer_from_the_cache(client, sessions):
-    pytest.importorskip(client)
+@pytest.mark.parametrize(
+    ("client", "module", "sessions"),
+    [
+        ("piper", "piper", 1),
+        ("fastembed", "fastembed", 1),
+        ("rapidocr", "rapidocr", 3),
+        ("sentence-transformers", "sentence_transformers", 1),
+        ("optimum", "optimum.onnxruntime", 1),
+        ("optimum-intel encoder", "optimum.intel", 1),
+        ("optimum-intel decoder", "optimum.intel", 1),
+    ],
+)
+def test_a_real_client_gives_the_same_answer_from_the_cache(
+    client, module, sessions, tmp_path, monkeypatch
+):
+    pytest.importorskip(module)
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.chdir(tmp_path)
     from benchmarks.client_programs import arguments_for
 
     program = [os.fspath(ROOT / "benchmarks" / "client_programs.py"), *arguments_for(client)]

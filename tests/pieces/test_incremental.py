@@ -190,6 +190,19 @@ def test_the_command_counts_pieces(tmp_path):
     assert (report["outcome"], report["pieces_reused"], report["pieces_built"]) == ("miss", 2, 1)
 
 
+def test_a_weight_that_is_gathered_by_constant_indices_is_separated(cache):
+    def model(scale):
+        return parse(
+            f"""g (float[1,2] x) => (float[1,2] y)
+            <float[2,2] table = {{1, 2, {scale}, 4}}, int64[1] rows = {{1}}>
+            {{ row = Gather(table, rows)  y = Add(x, row) }}"""
+        )
+
+    first, tuned = (cache.compile(model(scale), weights="separate") for scale in (3, 5))
+    assert (first.outcome, tuned.outcome) == ("miss", "hit")
+    assert tuned.run({"x": np.ones((1, 2), "f")})["y"].tolist() == [[6, 5]]
+
+
 @pytest.mark.real_models
 def test_a_fine_tuned_minilm_reuses_all_of_irees_code(cache):
     pytest.importorskip("iree.compiler")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import onnxruntime
 
+from graphkey._backends.keying import environment, option_text
 from graphkey._base.errors import UncacheableError
 
 CPU = "CPUExecutionProvider"
@@ -80,7 +81,8 @@ def _tensorrt(name: str, options: Options) -> Mapping[str, str]:
 def _tensorrt_rtx(name: str, options: Options) -> Mapping[str, str]:
     from graphkey._backends.nvidia import tensorrt_rtx_versions
 
-    return {**_cuda(name, options), "tensorrt rtx": tensorrt_rtx_versions()}
+    library = {"tensorrt rtx": tensorrt_rtx_versions()}
+    return {**_cuda(name, options), **_listed_devices(name, options), **library}
 
 
 def _coreml(name: str, options: Options) -> Mapping[str, str]:
@@ -96,12 +98,13 @@ def _migraphx(name: str, options: Options) -> Mapping[str, str]:
     asked = options.get("migraphx_int8_enable"), os.environ.get("ORT_MIGRAPHX_INT8_ENABLE")
     if any((value or "0").lower() not in ("0", "false") for value in asked):
         raise UncacheableError("MIGraphX reads its int8 calibration from a folder of its own")
-    return _listed_devices(name, options)
+    return {**_listed_devices(name, options), **environment("MIGRAPHX_")}
 
 
 def _listed_devices(name: str, options: Options) -> Mapping[str, str]:
     devices = [
-        f"{each.device.vendor_id:x}:{each.device.device_id:x} {sorted(each.ep_metadata.items())}"
+        # A plug-in's metadata names its library, which then counts by content.
+        f"{each.device.vendor_id:x}:{each.device.device_id:x} {option_text(each.ep_metadata)}"
         for each in onnxruntime.get_ep_devices()
         if each.ep_name == name
     ]
