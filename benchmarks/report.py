@@ -6,7 +6,7 @@ import statistics
 from importlib import metadata
 from pathlib import Path
 
-from graphkey._base.digest import usable_cores
+from graphkey._base.resources import usable_cores
 
 DOCS = Path(__file__).parents[1] / "docs"
 HEADER = "| what | graphkey | peers | ratio | target | met |\n|---|---|---|---|---|---|"

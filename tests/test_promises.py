@@ -42,7 +42,7 @@ JSON = [
     ("cache export -o a.tar", f"entries {ENTRY}"),
     ("cache stats", "directory entries size max_size hits misses bypasses miss_reasons bypass_reasons seconds_saved"),
     ("cache verify", "checked damaged"),
-    ("cache prune --max-size 0", f"entries freed_bytes dry_run {ENTRY}"),
+    ("cache prune --max-size 0", f"entries freed_bytes dry_run stuck {ENTRY}"),
 ]  # fmt: skip
 
 

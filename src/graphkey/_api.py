@@ -22,7 +22,7 @@ from graphkey._base.failures import CacheFailure, Transient, as_failure
 from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
-from graphkey._cache.key import Key, key_for
+from graphkey._cache.key import Key, key_for, tuned
 from graphkey._cache.outcomes import NOT_LOADED, OutcomeName
 from graphkey._cache.report import report_bypass
 from graphkey._cache.result import Result
@@ -37,7 +37,9 @@ from graphkey._store.entries import Store
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from graphkey._store.housekeeping import EntryInfo, Removal, Stats
+    from graphkey._store.housekeeping import Removal
+    from graphkey._store.listing import EntryInfo
+    from graphkey._store.statistics import Stats
 
 Options = Mapping[str, Any] | None
 _WEIGHT_MODES = ("embedded", "separate")
@@ -152,6 +154,7 @@ class Cache:
         check_shapes(request.shapes, snapshot.summary)
         parsed = compiler.parse_options(request.options)
         request = request._replace(options=parsed, summary=snapshot.summary)
+        request = tuned(request, compiler, self._settings)
         key = key_for(request, compiler, snapshot, self._settings.namespace)
         return key.extended({"target architecture": architecture}) if architecture else key
 
@@ -163,16 +166,16 @@ class Cache:
 
     def entries(self) -> list[EntryInfo]:
         """Every entry, the most recently used first."""
-        from graphkey._store import housekeeping
+        from graphkey._store.listing import list_held
 
         with self._store() as store:
-            return housekeeping.list_entries(store)
+            return [held.info for held in list_held(store)]
 
     def stats(self) -> Stats:
-        from graphkey._store import housekeeping
+        from graphkey._store.statistics import stats
 
         with self._store() as store:
-            return housekeeping.stats(store, self._settings.max_size)
+            return stats(store, self._settings.max_size)
 
     def prune(
         self,
@@ -241,14 +244,16 @@ class Cache:
         return [info for info in self.entries() if info.key in keys]
 
     def _prune_remote(self, max_age: float | None, *, dry_run: bool) -> Removal:
+        from graphkey._remote.pruning import prune
         from graphkey._remote.tier import Remote
 
         if max_age is None or not self._settings.remote:
             raise UsageError("pruning a remote takes GRAPHKEY_REMOTE and an age, and no size.")
         with self._store() as store:
             remote = Remote(self._settings, store)
+            objects = remote.prunable(dry_run=dry_run)
             try:
-                return remote.prune(max_age, dry_run=dry_run)
+                return prune(objects, store.clock(), max_age, dry_run=dry_run)
             except StoreError as error:
                 raise StoreError(f"the remote {remote.name} cannot be pruned: {error}.") from None
 

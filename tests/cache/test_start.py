@@ -64,7 +64,7 @@ def started(cache, **arguments):
 
 @pytest.mark.parametrize(
     "method",
-    "parse_options version keyed_options target needs_names key_revision recipes build load describe_ports supports piece_options".split(),
+    "parse_options version keyed_options target needs_names key_revision cost why_pointless recipes build load describe_ports supports piece_options".split(),
 )
 def test_a_refusal_from_any_step_of_a_start_is_a_bypass_with_its_reason(method, faults, cache):
     faults[method] = graphkey.UncacheableError("not today")
@@ -114,17 +114,28 @@ def test_a_backend_with_no_way_at_all_is_a_bypass_whose_load_says_why(faults, ca
         result.run({"x": ONE})
 
 
-def test_what_is_unsupported_is_remembered_for_a_week_by_the_stores_clock(
+def test_what_is_unsupported_is_remembered_for_an_hour_and_then_for_a_week_by_the_stores_clock(
     faults, cache, monkeypatch
 ):
     faults["build"] = RuntimeError("cannot save")
-    for day, builds in ((0, 1), (4, 1), (8, 2), (9, 2)):
+    for day, builds in ((0, 1), (0.04, 1), (0.05, 2), (7, 2), (8, 3), (9, 3)):
         monkeypatch.setattr(Store, "clock", staticmethod(lambda day=day: 1e9 + day * 86400))
         assert (started(cache), len(Doubler.calls)) == ("bypass", builds)
 
 
-def test_what_is_transient_is_not_remembered(faults, cache):
-    faults["build"] = MemoryError()
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        RuntimeError("Exception during initialization: std::bad_alloc"),
+        RuntimeError("pthread_create failed, error code: 11"),
+        OSError(24, "Too many open files"),
+        RuntimeError("g++: fatal error: Killed signal terminated program cc1plus"),
+    ],
+    ids=repr,
+)
+def test_what_is_transient_is_not_remembered(error, faults, cache):
+    faults["build"] = error
     assert started(cache) == "bypass"
     faults.clear()
     assert started(cache) == "miss"

@@ -90,3 +90,10 @@ def test_shell_completion(typed, offered):
         "COMP_CWORD": str(words.count(" ")),
     }
     assert cli(env=env).stdout.strip() == f"plain,{offered}"
+
+
+def test_a_console_that_lacks_the_letters_of_a_name_still_gets_the_digests(tmp_path):
+    path = save_scaler(tmp_path, name="\u6a21\u578b.onnx")
+    done = cli("hash", path.name, cwd=tmp_path, env={"PYTHONIOENCODING": "cp1252"})
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, r"\u6a21\u578b.onnx")
+    assert graphkey.fingerprint(path).model in done.stdout

@@ -1,10 +1,12 @@
 import itertools
+import os
 import threading
 
 import pytest
 
 import graphkey
 from graphkey._remote.signatures import generate_keys
+from tests.support import servers
 from tests.support.models import factor_of
 
 
@@ -16,15 +18,26 @@ def machine(tmp_path):
 
 
 @pytest.fixture
-def started():
-    """Compiles, waits for any upload, and says how it went."""
+def compiled():
+    """Compiles, and waits for any upload."""
 
-    def start(cache, model):
+    def compile_(cache, model, **request):
         before = set(threading.enumerate())
-        result = cache.compile(model)
+        result = cache.compile(model, **request)
         for thread in set(threading.enumerate()) - before:
             if not thread.daemon:
                 thread.join()
+        return result
+
+    return compile_
+
+
+@pytest.fixture
+def started(compiled):
+    """The same for a scaler, and says how it went."""
+
+    def start(cache, model):
+        result = compiled(cache, model)
         return result.outcome, result.tier, factor_of(result)
 
     return start
@@ -39,3 +52,38 @@ def keys(tmp_path):
         return {"signing_key": tmp_path / f"{name}.key"}, {"trusted_keys": public_path}
 
     return make
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def use_remote(monkeypatch):
+    def use(url, port=None):
+        monkeypatch.setenv("GRAPHKEY_REMOTE", url)
+        monkeypatch.setenv("GRAPHKEY_TRUST_UNSIGNED", "1")
+        monkeypatch.setenv("GRAPHKEY_REMOTE_TIMEOUT", "20")
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in servers.aws_environment(port).items() if port else ():
+            monkeypatch.setenv(name, value)
+        return url
+
+    return use
+
+
+@pytest.fixture
+def folder(tmp_path, use_remote):
+    use_remote((tmp_path / "re mote").as_uri())
+    return tmp_path / "re mote" / "graphkey-v2"
+
+
+@pytest.fixture(params=["file", "s3"])
+def remote(request, use_remote):
+    if request.param == "file":
+        request.getfixturevalue("folder")
+        return os.environ["GRAPHKEY_REMOTE"]
+    return use_remote(f"s3://models/{os.urandom(4).hex()}", request.getfixturevalue("s3_port"))

@@ -1,12 +1,12 @@
 import base64
 import http.server
+import io
 import os
 import shutil
 import ssl
 import subprocess
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,44 +14,9 @@ import graphkey
 from graphkey._remote.objects import Objects
 from tests.support import servers
 from tests.support.models import factor_of, save_scaler, scaler
-from tests.support.processes import cli, cli_json, error_line, start
+from tests.support.processes import cli, cli_json, error_line, python, start
 
 MISS, REMOTE_HIT = ("miss", None, 2), ("hit", "remote", 2)
-
-
-@pytest.fixture(scope="module")
-def s3_port(tmp_path_factory):
-    with servers.s3_server(tmp_path_factory.mktemp("s3")) as port:
-        yield port
-
-
-@pytest.fixture
-def use_remote(monkeypatch):
-    def use(url, port=None):
-        monkeypatch.setenv("GRAPHKEY_REMOTE", url)
-        monkeypatch.setenv("GRAPHKEY_TRUST_UNSIGNED", "1")
-        monkeypatch.setenv("GRAPHKEY_REMOTE_TIMEOUT", "20")
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in servers.aws_environment(port).items() if port else ():
-            monkeypatch.setenv(name, value)
-        return url
-
-    return use
-
-
-@pytest.fixture
-def folder(tmp_path, use_remote):
-    use_remote((tmp_path / "re mote").as_uri())
-    return tmp_path / "re mote" / "graphkey-v1"
-
-
-@pytest.fixture(params=["file", "s3"])
-def remote(request, use_remote):
-    if request.param == "file":
-        request.getfixturevalue("folder")
-        return os.environ["GRAPHKEY_REMOTE"]
-    return use_remote(f"s3://models/{os.urandom(4).hex()}", request.getfixturevalue("s3_port"))
 
 
 def test_another_machine_starts_from_the_remote_and_keeps_what_it_fetched(remote, machine, started):
@@ -77,25 +42,26 @@ def test_a_short_programs_upload_in_many_parts_is_not_lost(remote, tmp_path):
 
 
 def test_an_upload_does_not_delay_the_session_and_its_record_goes_last(folder, monkeypatch):
-    allowed, written, write = threading.Event(), [], Objects.write
+    allowed, asked, call = threading.Event(), [], Objects._call
 
-    def held_back(self, name, content):
-        assert allowed.wait(60)
-        write(self, name, content)
-        written.append(name.partition("/")[0])
+    def held_back(self, operation, *arguments):
+        if operation in ("write", "upload"):
+            assert allowed.wait(60)
+            asked.append(arguments[0].split("/")[1] if operation == "write" else "blobs")
+        return call(self, operation, *arguments)
 
-    monkeypatch.setattr(Objects, "write", held_back)
+    monkeypatch.setattr(Objects, "_call", held_back)
     before = set(threading.enumerate())
-    assert (factor_of(graphkey.InferenceSession(scaler())), written) == (2, [])
+    assert (factor_of(graphkey.InferenceSession(scaler())), asked) == (2, [])
     allowed.set()
     for thread in set(threading.enumerate()) - before:
         thread.join()
-    assert (set(written[:-1]), written[-1]) == ({"blobs"}, "records")
+    assert asked == ["uploading", "blobs", "records"]
 
 
 def test_an_upload_that_was_killed_is_made_by_the_next_hit(folder, tmp_path, machine, started):
     path = save_scaler(tmp_path)
-    start(path, "import graphkey._remote.tier as r; r.Remote._send = lambda *_: None")
+    start(path, "import graphkey._remote.sending as s; s._send = lambda *_: None")
     assert not folder.exists()
     assert start(path)["outcome"] == "hit"
     assert started(machine(), path) == REMOTE_HIT
@@ -106,41 +72,11 @@ def test_a_read_only_remote_gets_nothing(folder, machine, started):
     assert not folder.exists()
 
 
-def test_pruning_goes_through_every_page_and_spares_what_is_not_ours(remote, machine, started):
-    objects = Objects(remote, 20)
-    names = [f"records/{number:064x}" for number in range(1100)] + ["records/README", "blobs/mine"]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: objects.write(name, b"x"), names))
-    started(machine(), scaler())
-    assert cli_json("cache", "prune", "--remote", "--max-age", "1d")["entries"] == []
-    assert (
-        len(cli_json("cache", "prune", "--remote", "--max-age", "0", "--dry-run")["entries"])
-        == 1101
-    )
-    assert started(machine(), scaler()) == REMOTE_HIT
-    assert len(cli_json("cache", "prune", "--remote", "--max-age", "0")["entries"]) == 1101
-    assert [name for part in ("blobs", "records") for name, _, _ in objects.listing(part)] == [
-        "blobs/mine",
-        "records/README",
-    ]
-
-
-def test_pruning_removes_old_orphans_but_no_blob_that_a_record_names(folder, machine, started):
-    started(machine(), scaler())
-    [home] = (folder / "blobs").iterdir()
-    named = set(home.iterdir())
-    (home / ("0" * 64)).write_bytes(b"of an earlier build")
-    for blob in home.iterdir():
-        os.utime(blob, (1, 1))
-    machine().prune(max_age="1d", remote=True)
-    assert set(home.iterdir()) == named
-
-
-@pytest.mark.parametrize("victim", ["records/*", "blobs/*/*"])
+@pytest.mark.parametrize("victim", ["records/*", "blobs/*"])
 @pytest.mark.parametrize(
     "damage", [lambda b: b[:-9], lambda b: b + b"more", lambda b: b[:-2] + b"??"]
 )
-def test_damaged_data_costs_one_warning_and_is_replaced(
+def test_damaged_data_costs_a_warning_and_is_replaced(
     victim, damage, folder, machine, started, warnings_logged
 ):
     started(machine(), scaler())
@@ -149,8 +85,23 @@ def test_damaged_data_costs_one_warning_and_is_replaced(
         path.write_bytes(damage(path.read_bytes()))
     second = machine()
     assert (started(second, scaler()), started(second, scaler(3))) == (MISS, ("miss", None, 3))
-    assert len(warnings_logged()) == 1
+    assert len(warnings_logged()) == 2
     assert started(machine(), scaler()) == REMOTE_HIT
+
+
+@pytest.mark.parametrize("flaw", ["record", "blob", "absent blob", "unreadable blob"])
+def test_one_unusable_entry_leaves_the_rest_of_the_remote_in_use(flaw, folder, machine, started):
+    started(first := machine(), scaler())
+    blobs, [record] = list(folder.glob("blobs/*")), folder.glob("records/*")
+    started(first, scaler(3))
+    largest = max(blobs, key=lambda path: path.stat().st_size)
+    (record if flaw == "record" else largest).write_bytes(b"junk")
+    if " " in flaw:
+        largest.unlink()
+    if flaw == "unreadable blob":
+        largest.mkdir()
+    second = machine(remote_read_only=True)
+    assert (started(second, scaler()), started(second, scaler(3))) == (MISS, ("hit", "remote", 3))
 
 
 class Silent(http.server.BaseHTTPRequestHandler):
@@ -185,7 +136,7 @@ def test_a_bad_remote_costs_one_wait_and_one_warning_without_secrets(
         asked = len(server.requests)
         later = start(save_scaler(tmp_path, 3), env=quick)
         assert [(r["y"], len(r["warnings"])) for r in (first, later)] == [([2], 1), ([3], 0)]
-        assert len(server.requests) == asked <= 2
+        assert len(server.requests) == asked <= 4  # two formats, each tried twice
         again = start(save_scaler(tmp_path, 4), env=quick | {"GRAPHKEY_REMOTE_RETRY": "0"})
         assert len(again["warnings"]) == 1
         said = (
@@ -279,7 +230,6 @@ def test_readers_refuse_the_rest_and_compile_for_themselves(
     for factor in (2, 3):
         started(filler, scaler(factor))
     two, three = (filler.explain(scaler(factor)).key for factor in (2, 3))
-    shutil.copytree(folder / "blobs" / three, folder / "blobs" / two, dirs_exist_ok=True)
     if fault == "another key":
         shutil.copy(folder / "records" / three, folder / "records" / two)
     elif fault == "altered":
@@ -332,3 +282,108 @@ def test_warm_builds_anew_what_came_unsigned_before_it_signs(
     [row] = cli_json("warm", tmp_path / "warm.toml")["results"]
     assert (row["status"], cache.entries()[0].created > fetched) == ("built", True)
     assert started(machine(), path) == REMOTE_HIT
+
+
+FORKING = """
+import multiprocessing, sys, graphkey
+def start(path):
+    result = graphkey.InferenceSession(path, options).cache_result
+    return result.outcome, result.tier
+options = graphkey.SessionOptions()
+options.intra_op_num_threads = 1
+first, *others, last = sys.argv[1:]
+seen = [start(first)]
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    seen += pool.map(start, others, 1)
+seen.append(start(last))
+assert seen == [("hit", "remote")] * 6, seen
+assert "obstore" not in sys.modules
+try:
+    sys.exit(f"the program is left with a child: {__import__('os').wait()}")
+except ChildProcessError:
+    pass
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_parent_and_its_forked_children_all_get_remote_hits(remote, machine, started, tmp_path):
+    paths = [save_scaler(tmp_path, factor, name=f"{factor}.onnx") for factor in range(6)]
+    for path in paths:
+        started(machine(), path)
+    assert python(FORKING, *paths).stderr == ""
+
+
+def test_a_frozen_program_uses_the_remote_without_an_interpreter(folder, tmp_path):
+    path, frozen = save_scaler(tmp_path), "import sys; sys.frozen, sys.executable = True, 'app'\n"
+    reports = [start(path, frozen, env={"GRAPHKEY_DIR": str(tmp_path / name)}) for name in "ab"]
+    assert [(r["outcome"], r["warnings"]) for r in reports] == [("miss", []), ("hit", [])]
+
+
+def test_a_stalled_upload_holds_the_exit_no_longer_than_asked_and_a_later_start_finishes_it(
+    tmp_path, use_remote, s3_port, machine, started
+):
+    class Stalling(Silent):
+        do_PUT = Silent.do_GET
+
+        def do_GET(self):
+            self.send_error(404)
+
+    path, url = save_scaler(tmp_path), f"s3://models/{os.urandom(4).hex()}"
+    with servers.http_server(Stalling) as server:
+        use_remote(url, server.server_port)
+        env = {"GRAPHKEY_UPLOAD_WAIT": "0.2", "GRAPHKEY_REMOTE_TIMEOUT": "1h"}
+        [warning] = start(path, env=env)["warnings"]
+    assert "left to a later start" in warning
+    use_remote(url, s3_port)
+    assert start(path)["warnings"] == []
+    assert started(machine(), path) == REMOTE_HIT
+
+
+@pytest.mark.parametrize("status", [301, 400])
+@pytest.mark.parametrize("tells", [True, False])
+def test_a_bucket_in_another_region_is_followed_or_named(
+    tells, status, folder, machine, started, use_remote, monkeypatch, warnings_logged
+):
+    started(machine(), scaler())
+
+    class Regional(http.server.SimpleHTTPRequestHandler):
+        """Answers as S3 does to a request that is signed for the wrong region."""
+
+        def send_head(self):
+            if "/eu-west-1/s3/" in self.headers.get("Authorization", ""):
+                self.directory, self.path = folder.parent, self.path.removeprefix("/models")
+                return super().send_head()
+            body = b"<Error><Code>AuthorizationHeaderMalformed</Code></Error>" * (status == 400)
+            self.send_response(status)
+            if tells:
+                self.send_header("x-amz-bucket-region", "eu-west-1")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return io.BytesIO(body)
+
+        def end_headers(self):
+            self.send_header("ETag", "x")
+            super().end_headers()
+
+    with servers.http_server(Regional) as server:
+        use_remote("s3://models", server.server_port)
+        monkeypatch.delenv("AWS_REGION")
+        assert started(machine(remote_read_only=True), scaler()) == (REMOTE_HIT if tells else MISS)
+    assert ["AWS_REGION" in warning for warning in warnings_logged()] == [True] * (not tells)
+
+
+def test_missing_aws_credentials_say_what_to_do_about_profiles(
+    use_remote, machine, started, monkeypatch, warnings_logged
+):
+    with servers.http_server(http.server.BaseHTTPRequestHandler) as server:
+        use_remote("s3://models", server.server_port)
+        # This server also stands in for the instance's metadata service.
+        monkeypatch.setenv("AWS_METADATA_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_PROFILE", "work")
+        monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+        monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+        assert started(machine(), scaler()) == MISS
+        assert server.requests
+    [warning] = warnings_logged()
+    assert "SSO" in warning
+    assert "aws configure export-credentials" in warning

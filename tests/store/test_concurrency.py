@@ -63,7 +63,7 @@ def test_results_are_right_with_locks_that_do_nothing_or_fail(flock, tmp_path, c
     [
         "graphkey._store.hints:os.replace",
         BUILD,
-        "graphkey._store.staging:Staging.start_hashing",
+        "graphkey._store.staging:Staging.share_files",
         "graphkey._store.staging:Staging.files",
         "graphkey._store.staging:Path.rename",
         "graphkey._store.entries:Store.relate",
@@ -133,3 +133,60 @@ def test_a_source_replaced_during_the_compile_is_not_stored(external, memo, tmp_
     assert (session.cache_result.outcome, factor_of(session)) == ("bypass", 3.0)
     restored = graphkey.InferenceSession(save_scaler(tmp_path, 2.0, external=external))
     assert (restored.cache_result.outcome, factor_of(restored)) == ("miss", 2.0)
+
+
+@pytest.mark.parametrize(
+    ("builder", "expected"),
+    [
+        ("time.sleep(4)", "hit"),
+        ("max(range(150_000_000))", "hit"),
+        ("os.kill(os.getpid(), signal.SIGSTOP)", "miss"),
+    ],
+    ids=["waits for a compiler", "holds the interpreter", "stopped"],
+)
+def test_a_long_compile_is_waited_for_while_it_shows_life(builder, expected, tmp_path):
+    path, impatient = (
+        save_scaler(tmp_path),
+        "import graphkey._store.locks as l; l.SILENCE_SECONDS = 1\n",
+    )
+    first = spawn_start(path, impatient + hooked(BUILD, f"print(flush=True); {builder}"))
+    try:
+        first.stdout.readline()
+        assert start(path, impatient)["outcome"] == expected
+    finally:
+        first.kill()
+        finish(first)
+
+
+def test_waiters_do_not_fail_in_turn_after_a_builder_that_could_not_store(tmp_path):
+    full = f"""
+import errno, graphkey._store.staging as staging
+def publish(*_):
+    open({str(tmp_path / "builds")!r}, "a").write("x")
+    raise OSError(errno.ENOSPC, "No space left on device")
+staging.Staging.publish = publish
+import logging; logging.getLogger("graphkey").setLevel(logging.ERROR)
+"""
+    assert (
+        crowd(
+            save_scaler(tmp_path),
+            full.replace("publish(*_):", "publish(*_):\n    time.sleep(2)"),
+            4,
+        )
+        == ["bypass"] * 4
+    )
+    assert (tmp_path / "builds").read_text() == "x"
+
+
+def test_one_waiter_takes_over_when_the_builder_dies(tmp_path):
+    path = save_scaler(tmp_path)
+    builder = spawn_start(path, hooked(BUILD, "print(flush=True); time.sleep(600)"))
+    builder.stdout.readline()
+    waiting = hooked(
+        "graphkey._store.locks:_sign_of_life", "print(file=sys.stderr, end='.', flush=True)"
+    )
+    waiters = [spawn_start(path, waiting) for _ in range(3)]
+    assert [os.read(waiter.stderr.fileno(), 1) for waiter in waiters] == [b"."] * 3
+    builder.kill()
+    finish(builder)
+    assert sorted(report_of(waiter)["outcome"] for waiter in waiters) == ["hit", "hit", "miss"]

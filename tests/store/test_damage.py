@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 import graphkey
 from graphkey._backends.onnxruntime import optimized
 from tests.support.models import factor_of, save_scaler, scaler
-from tests.support.processes import start
+from tests.support.processes import cli, start
 
 
 def flip(path):
@@ -262,3 +263,64 @@ def test_all_of_a_shared_cache_is_open_to_its_group(tmp_path, cache_dir):
     start(save_scaler(tmp_path), "import os; os.umask(0o077)", env={"GRAPHKEY_SHARED": "1"})
     closed = [path.name for path in cache_dir.rglob("*") if path.stat().st_mode & 0o060 != 0o060]
     assert closed == ["CACHEDIR.TAG"]
+
+
+@pytest.mark.parametrize("shared", ["0", "1"])
+def test_a_disk_that_ignores_modes_gives_a_session(shared, tmp_path):
+    open_to_all = """
+import errno, os
+mkdir, chmod = os.mkdir, os.chmod
+def refuse(*_): raise PermissionError(errno.EPERM, "Operation not permitted")
+os.mkdir, os.chmod = lambda path, *_, **__: (mkdir(path), chmod(path, 0o777))[0], refuse
+"""
+    reports = [
+        start(save_scaler(tmp_path), open_to_all, env={"GRAPHKEY_SHARED": shared}) for _ in "12"
+    ]
+    expected = ["miss", "hit"] if shared == "1" else ["bypass"] * 2
+    assert [(r["outcome"], r["y"]) for r in reports] == [(each, [2]) for each in expected]
+    assert all("GRAPHKEY_SHARED=1" in r["warnings"][0] for r in reports if shared == "0")
+
+
+@needs_mounts
+def test_entries_in_an_images_lower_layer_are_removed_and_replaced(tmp_path, cache_dir):
+    built = graphkey.Cache(tmp_path / "lower")
+    damaged, _ = (built.compile(scaler(factor)) for factor in (2, 3))
+    flip(max(damaged.path.iterdir(), key=lambda path: path.stat().st_size))
+    for folder in (tmp_path / "upper", tmp_path / "work", cache_dir):
+        folder.mkdir(0o700)
+    layers = (
+        f"lowerdir={tmp_path}/lower,upperdir={tmp_path}/upper,workdir={tmp_path}/work,userxattr"
+    )
+    before = """
+        import sys, graphkey
+        cache = graphkey.Cache()
+        assert [cache.compile(sys.argv[1]).outcome for _ in "12"] == ["miss", "hit"]
+        assert (len(cache.prune(0).entries), cache.entries()) == (2, [])
+    """
+    report = start(
+        save_scaler(tmp_path), before, **mounted(f"mount -t overlay -o {layers} none {cache_dir}")
+    )
+    assert (report["outcome"], report["y"]) == ("miss", [2.0])
+
+
+@needs_mounts
+def test_prune_says_what_it_could_not_remove(cache):
+    entry = cache.compile(scaler()).path.parent
+    done = cli(
+        "cache", "prune", "--max-size", "0", **mounted(f"mount --bind -o ro {entry} {entry}")
+    )
+    assert (done.returncode, "Removed 0 entries" in done.stdout) == (1, True)
+    assert f"{entry.name[:12]}  could not be removed" in done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere every name is Unicode")
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "iree"])
+def test_a_working_directory_that_is_not_utf_8(backend, tmp_path, monkeypatch):
+    pytest.importorskip(backend)
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    save_scaler(tmp_path / "made", external=True).parent.rename(folder)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("GRAPHKEY_DIR", "cache")
+    results = [graphkey.Cache(disable=off).compile("model.onnx", backend) for off in (0, 0, 1)]
+    assert [(r.outcome, factor_of(r)) for r in results] == [("miss", 2), ("hit", 2), ("bypass", 2)]
+    assert outcome_and_factor("model.onnx") == ("hit" if backend == "onnxruntime" else "miss", 2)

@@ -136,3 +136,47 @@ def assert_same_outputs(actual, expected):
         np.testing.assert_array_equal(actual.values(), expected.values())
     else:
         assert actual == expected
+
+
+def layers(count=8, width=256, changed=(), seed=0):
+    """A chain of matrices that are large enough to be shared. Those at `changed` are fine-tuned."""
+    random = np.random.default_rng(seed)
+    weights = {
+        f"w{i}": random.standard_normal((width, width), np.float32) / 16 for i in range(count)
+    }
+    weights |= {f"w{i}": weights[f"w{i}"] * np.float32(1.01) for i in changed}
+    steps = " ".join(f"m{i} = MatMul(v{i}, w{i}) v{i + 1} = Tanh(m{i})" for i in range(count))
+    ports = f"(float[batch, {width}] v0) => (float[batch, {width}] v{count})"
+    return parse(f"layers {ports} {{ {steps} }}", initializers=weights)
+
+
+def int4_layers(count=8, width=1024):
+    random, weights = np.random.default_rng(0), {}
+    for i in range(count):
+        weights[f"w{i}"] = random.integers(0, 256, (width, width // 32, 16), np.uint8)
+        weights[f"s{i}"] = random.random(width * width // 32, np.float32) / 100
+    multiply = f"com.microsoft.MatMulNBits <K={width}, N={width}, bits=4, block_size=32>"
+    steps = " ".join(
+        f"m{i} = {multiply} (v{i}, w{i}, s{i}) v{i + 1} = Tanh(m{i})" for i in range(count)
+    )
+    ports = f"(float[batch, {width}] v0) => (float[batch, {width}] v{count})"
+    return parse(
+        f"layers {ports} {{ {steps} }}", imports=', "com.microsoft" : 1', initializers=weights
+    )
+
+
+def assert_runs_as_plain(session, model, batch=1):
+    """For `layers` and `int4_layers`, as a model or a path."""
+    import onnxruntime
+
+    plain = onnxruntime.InferenceSession(
+        model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    )
+    feeds = {"v0": np.full((batch, plain.get_inputs()[0].shape[1]), 0.5, np.float32)}
+    assert_same_outputs(session.run(None, feeds), plain.run(None, feeds))
+
+
+def disk_bytes(folder):
+    """With each file counted once, however many links it has."""
+    found = [path.stat() for path in folder.rglob("*") if path.is_file()]
+    return sum({status.st_ino: status.st_size for status in found}.values())

@@ -42,7 +42,7 @@ def from_elsewhere(folder):
 def remote(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHKEY_REMOTE", (tmp_path / "remote").as_uri())
     monkeypatch.setenv("GRAPHKEY_TRUST_UNSIGNED", "1")
-    return tmp_path / "remote" / "graphkey-v1"
+    return tmp_path / "remote" / "graphkey-v2"
 
 
 def test_it_goes_on_past_a_bad_model_skips_what_exists_and_checks(manifest, cache):
@@ -96,15 +96,17 @@ def test_a_bad_manifest_is_named(text, message, manifest):
 
 
 @contextlib.contextmanager
-def cluster(folder, *worker_environments):
-
+def cluster(folder, *worker_environments, scheduler_environment=None):
     from distributed import Client
 
     [port] = servers.free_ports()
     address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with contextlib.ExitStack() as stack:
-        stack.enter_context(servers.running([*dask, "scheduler", "--port", port, *local]))
+        scheduler = [*dask, "scheduler", "--port", port, *local]
+        stack.enter_context(
+            servers.running(scheduler, env=os.environ | (scheduler_environment or {}))
+        )
         for number, environment in enumerate(worker_environments):
             own = {name: value for name, value in os.environ.items() if name != "GRAPHKEY_REMOTE"}
             own |= environment | {"GRAPHKEY_DIR": str(folder / f"worker-{number}")}
@@ -144,3 +146,17 @@ def test_it_goes_on_past_a_dead_worker(last_of_its_kind, manifest, remote, tmp_p
     ) as address:
         rows = warm(manifest, scheduler=address)
     assert sorted(row.status for row in rows) == ["built"] * 4 + ["failed"] * 4 * last_of_its_kind
+
+
+@pytest.mark.parametrize("lacking", ["scheduler", "worker"])
+def test_only_the_workers_need_graphkey(lacking, manifest, remote, tmp_path):
+    without = site(tmp_path / "site", "import sys; sys.modules['graphkey'] = None\n")
+    environments = {"scheduler": {}, "worker": {}} | {lacking: without}
+    with cluster(
+        tmp_path, environments["worker"], scheduler_environment=environments["scheduler"]
+    ) as address:
+        rows = warm(manifest, scheduler=address)
+    if lacking == "scheduler":
+        assert [row.status for row in rows] == ["built"] * 4
+    else:
+        assert {row.detail.partition(":")[0] for row in rows} == {"a worker cannot run graphkey"}

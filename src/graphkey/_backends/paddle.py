@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from graphkey._backends.protocol import Backend, Details, Made
+from graphkey._backends.protocol import Backend, Cost, Details, Made
 from graphkey._backends.request import Request, check_inputs
 from graphkey._base.errors import UsageError
 
@@ -45,6 +45,9 @@ class Paddle(Backend):
 
     def supports(self, domain: str, operator: str) -> bool:
         return False  # it is ONNX models that are split
+
+    def cost(self, request: Request) -> Cost:
+        return Cost(disk=request.summary.weight_bytes, memory=3 * request.summary.weight_bytes)
 
     def build(self, request: Request, folder: Path) -> Made:
         return {}, self._from_source(request, save_to=folder)

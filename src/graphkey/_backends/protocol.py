@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._backends import keying
 from graphkey._backends.hardware import cpu, float_mode
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 Details = dict[str, Any]
 Made = Details | tuple[Details, Any] | None
 Recipe = Callable[[Request, "Path"], Made]
+
+
+class Cost(NamedTuple):
+    """Estimates, in bytes. A backend may return a plain pair in its place."""
+
+    disk: int = 0  # of the artifact
+    memory: int = 0  # at the build's peak; leave it 0 if a bypass would take as much
 
 
 class Backend(ABC):
@@ -65,6 +72,10 @@ class Backend(ABC):
         """Check the caller's options. The other methods get what this returns."""
         return dict(options)
 
+    def packed_options(self, options: Any, *, packed: bool) -> Any:
+        """The options under the `share_packed` setting. It may be asked of its own result."""
+        return options
+
     def keyed_model(self, request: Request) -> Mapping[str, str]:
         """The components that stand for the model. `model` must be one."""
         summary = request.summary
@@ -91,6 +102,14 @@ class Backend(ABC):
     def recipes(self, request: Request) -> Iterable[Recipe]:
         """Ways to build, best first. The first whose artifact loads is kept."""
         return [self.build]
+
+    def cost(self, request: Request) -> Cost:
+        """What the leanest recipe will take. A build that cannot succeed is not begun."""
+        return Cost()
+
+    def why_pointless(self, request: Request) -> str:
+        """Why an entry would gain nothing, if so. It may be asked before the digests are known."""
+        return ""
 
     def load_plain(self, request: Request) -> Any:
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""

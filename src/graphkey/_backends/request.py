@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._base.errors import UsageError, unknown_name
-from graphkey._base.paths import as_path, temporary_folder
+from graphkey._base.paths import as_path, temporary_folder, utf8_path
 from graphkey._base.units import format_shape, parse_shape
 from graphkey._frontends.registry import find_frontend
 from graphkey._frontends.source import Source
@@ -27,7 +27,8 @@ class Request(NamedTuple):
     """A model to compile, with its options and fixed shapes.
 
     `amend`, which `load` gets, replaces the stored artifact by a copy that the given function has
-    changed. It is for a runtime that goes on compiling as it runs.
+    changed. It is for a runtime that goes on compiling as it runs. `memory_room`, which a build
+    gets, is the number of bytes that the process can still allocate.
     """
 
     source: Source
@@ -36,6 +37,7 @@ class Request(NamedTuple):
     summary: Summary = Summary()
     scratch: Path | None = None
     amend: Amend | None = None
+    memory_room: float = float("inf")
 
     @property
     def inputs(self) -> list[str]:
@@ -64,7 +66,8 @@ class Request(NamedTuple):
         source = self.source
         if source.path and not (model or self.shapes):
             # A link can be pointed elsewhere during a compile, but companions lie beside the link.
-            yield as_path(source.path if source.companions else os.path.realpath(source.path))
+            real = source.path if source.companions else os.path.realpath(source.path)
+            yield as_path(utf8_path(real))
             return
         with self.temporary_folder() as folder:
             if model or self.shapes or source.companions:

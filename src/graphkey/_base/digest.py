@@ -90,11 +90,6 @@ def _of_chunks(digests: list[bytes]) -> bytes:
     return blake3(b"".join(digests), derive_key_context=_CHUNK_LIST_CONTEXT).digest()
 
 
-def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
-
-
 def _hash_chunks(chunks: list[tuple[Blob, int, int]], total_bytes: int) -> list[bytes]:
     digests = [b""] * len(chunks)
     pending = iter(list(enumerate(chunks)))  # shared, so each thread takes the next one
@@ -115,10 +110,11 @@ def _hash_chunks(chunks: list[tuple[Blob, int, int]], total_bytes: int) -> list[
 
     # Threads live for one call: a pool would be left without workers in a forked child.
     helpers = []
-    for _ in range(min(usable_cores(), _MAX_THREADS, total_bytes // (2 * CHUNK_BYTES)) - 1):
-        from graphkey._base.threads import started  # here, as a hit hashes nothing large
+    if (useful := min(_MAX_THREADS, total_bytes // (2 * CHUNK_BYTES))) > 1:
+        from graphkey._base.resources import usable_cores  # here, as a hit hashes nothing large
+        from graphkey._base.threads import spare
 
-        helpers.append(started(work, "graphkey-hash"))
+        helpers = [spare(work, "graphkey-hash") for _ in range(min(usable_cores(), useful) - 1)]
     work()
     for helper in filter(None, helpers):
         helper.join()

@@ -1,5 +1,7 @@
 """The three ways in which a start can fail to use the cache. Each has one policy."""
 
+import re
+
 from graphkey._base.errors import (
     GraphkeyError,
     ModelError,
@@ -9,6 +11,14 @@ from graphkey._base.errors import (
     one_line,
 )
 from graphkey._base.units import format_size
+
+# Runtimes pass on the system's shortages only as text, in errors of their own.
+_NO_MEMORY = r"bad_alloc|bad allocation|out of memory|(cannot|failed to|unable to) allocate"
+_OTHER_SHORTAGE = (
+    r"resource temporarily unavailable|pthread_create|can't start new thread|too many open files"
+    r"|no space left|quota exceeded|input/output error|timed out|killed signal|sigkill"
+    r"|(code|status):? -9\b"
+)
 
 
 class CacheFailure(StoreError):
@@ -42,6 +52,17 @@ class Unsupported(CacheFailure):
         self.size = size
 
 
+class Foreseen(Unsupported):
+    """Known without a build, from an earlier start or an estimate. There is nothing to remember."""
+
+
+class Pointless(Foreseen):
+    LABEL = "no gain"
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(self.LABEL, reason)
+
+
 class StoreUnusable(Transient):
     """The fault is the cache directory's, and another would do."""
 
@@ -61,13 +82,23 @@ class Unsavable(Unsupported):
         self.error = error
 
 
+def shortage(error: BaseException) -> Transient | None:
+    """The failure, if the machine lacked something at that moment and the model is not at fault."""
+    text = f"{error} {error.__cause__ or ''}".lower()
+    if isinstance(error, MemoryError) or re.search(_NO_MEMORY, text):
+        return Transient("memory", "there was not enough memory to go through the cache")
+    if isinstance(error, TimeoutError) or re.search(_OTHER_SHORTAGE, text):
+        return Transient("shortage", f"the build was cut short: {one_line(error, 200)}")
+    return None
+
+
 def as_failure(error: Exception) -> CacheFailure:
     """What a backend's refusal, or a fault of the store, means for a start."""
     if isinstance(error, Transient | Unsupported):
         return error
     if isinstance(error, UncacheableError):
         return Transient("options", str(error), warn=error.worth_a_warning)
-    return storage_failure(error)
+    return (isinstance(error, MemoryError) and shortage(error)) or storage_failure(error)
 
 
 def as_hook_failure(error: Exception) -> Transient:
@@ -87,11 +118,11 @@ def storage_failure(error: Exception) -> StoreUnusable:
     return StoreUnusable("storage", f"the cache folder cannot be written: {cause}", warn=True)
 
 
-def check_size(size: int, max_size: int) -> None:
+def check_size(size: int, max_size: int, kind: type[Unsupported] = Unsupported) -> None:
     if 0 < max_size < size:
-        raise Unsupported(
+        raise kind(
             "too large",
-            f"the artifact takes {format_size(size)}, more than the cache's limit of "
+            f"the artifact takes about {format_size(size)}, more than the cache's limit of "
             f"{format_size(max_size)}. Raise GRAPHKEY_MAX_SIZE",
             size,
         )

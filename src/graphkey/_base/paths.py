@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -44,3 +45,21 @@ def private_folder() -> Path:
             shutil.rmtree(folder, ignore_errors=True)
 
     return as_path(folder)
+
+
+@functools.lru_cache(maxsize=256)
+def _link_to(target: str, process: int) -> str:
+    link = (
+        private_folder() / f"link{os.path.splitext(target)[1].encode('ascii', 'ignore').decode()}"
+    )
+    link.symlink_to(target)
+    return str(link)
+
+
+def utf8_path(path: str) -> str:
+    """The same place by a name that is valid UTF-8, as runtimes take no other."""
+    parts = path.split(os.sep)
+    for end in range(len(parts), 0, -1):
+        if any("\ud800" <= char <= "\udfff" for char in parts[end - 1]):
+            return os.path.join(_link_to(os.sep.join(parts[:end]), os.getpid()), *parts[end:])
+    return path

@@ -34,12 +34,14 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "disable": parse_flag,
     "memo": parse_flag,
     "verify": parse_flag,
+    "share_packed": parse_flag,
     "shared": parse_flag,
     "lock_timeout": parse_seconds,
     "remote": str,
     "remote_read_only": parse_flag,
     "remote_timeout": parse_seconds,
     "remote_retry": parse_seconds,
+    "upload_wait": parse_seconds,
     "signing_key": str,
     "trusted_keys": _listed,
     "trust_unsigned": parse_flag,
@@ -53,12 +55,14 @@ class Settings(NamedTuple):
     disable: bool = False
     memo: bool = True
     verify: bool = False
+    share_packed: bool | None = None  # None leaves it to the backend
     shared: bool = False
-    lock_timeout: float = 60.0
+    lock_timeout: float = 3600.0
     remote: str = ""
     remote_read_only: bool = False
     remote_timeout: float = 2.0
     remote_retry: float = 300.0
+    upload_wait: float | None = None  # None goes by the upload's size
     signing_key: str = ""
     trusted_keys: tuple[str, ...] = ()
     trust_unsigned: bool = False

@@ -3,16 +3,22 @@
 import json
 import os
 import time
+import traceback
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphkey._backends.protocol import Backend, Details
 from graphkey._base.errors import GraphkeyError, UncacheableError, UsageError, one_line
-from graphkey._base.failures import SourceChanged, Transient, Unsavable, check_size, storage_failure
+from graphkey._base.failures import SourceChanged, Unsavable, check_size, shortage, storage_failure
+from graphkey._base.paths import utf8_path
+from graphkey._base.resources import memory_room, release_freed_memory
 from graphkey._cache.lookup import Lookup
 from graphkey._cache.outcomes import NOT_LOADED, Built, Reason
 from graphkey._cache.snapshot import Snapshot
 from graphkey._store.manifest import Manifest
 from graphkey._store.staging import Staging
+
+_WORTH_RELEASING = 8_000_000
 
 
 class Draft(NamedTuple):
@@ -31,26 +37,29 @@ class Draft(NamedTuple):
 
 def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
     """The draft of the first recipe whose artifact loads."""
-    request = lookup.request._replace(scratch=staging.scratch)
+    scratch, artifact = (Path(utf8_path(str(each))) for each in (staging.scratch, staging.artifact))
+    request = lookup.request._replace(scratch=scratch, memory_room=memory_room())
     errors: list[Exception] = []
     for recipe in lookup.backend.recipes(request):
         began = time.perf_counter()
         try:
-            made = recipe(request, staging.artifact)
+            made = recipe(request, artifact)
             details, fresh = made if isinstance(made, tuple) else (made, NOT_LOADED)
             details, seconds = json.loads(json.dumps(details or {})), time.perf_counter() - began
-            staging.start_hashing()
+            staging.share_files()
             reloaded = lookup.load(str(staging.artifact), details)
         except Exception as error:
             staging.check_room()
             if not snapshot.unchanged():
                 raise SourceChanged from error
+            traceback.clear_frames(error.__traceback__)  # they hold what was half made
             errors.append(error)
             staging.empty()
             continue
-        errors.clear()  # their tracebacks would keep what was loaded alive
         if not snapshot.unchanged():
             raise SourceChanged
+        if request.summary.weight_bytes > _WORTH_RELEASING:
+            release_freed_memory()
         return Draft(details, reloaded, fresh, seconds)
     raise _why_none_loaded(errors)
 
@@ -72,7 +81,7 @@ def _why_none_loaded(errors: list[Exception]) -> Exception:
     for error in errors:
         if isinstance(error, UncacheableError | UsageError | ImportError):
             return error
-        if isinstance(error, MemoryError):
-            return Transient("memory", "there was not enough memory to save the model")
+        if passing := shortage(error):
+            return passing
     cause = one_line(errors[0]) if errors else "no saved form would behave the same"
     return Unsavable(cause, errors[0] if errors else None)

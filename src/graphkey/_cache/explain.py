@@ -8,7 +8,8 @@ from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError
 from graphkey._base.failures import CacheFailure, Corrupt
 from graphkey._base.settings import Settings
-from graphkey._cache.key import Key, key_for
+from graphkey._cache.admission import admit
+from graphkey._cache.key import Key, key_for, tuned
 from graphkey._cache.lookup import Lookup
 from graphkey._cache.outcomes import OutcomeName, Reason, Tier
 from graphkey._cache.snapshot import Snapshot
@@ -30,13 +31,14 @@ def foresee(request: Request, backend: Backend, snapshot: Snapshot, settings: Se
     """What `start` would do. Nothing is compiled or counted."""
     key = None
     try:
+        request = tuned(request, backend, settings)
         key = key_for(request, backend, snapshot, settings.namespace)
         lookup = Lookup(request, backend, key, store := Store.open(settings), settings)
-        if store.find(key, trust_stamps=settings.memo):
+        if store.find(key):
             return Forecast("hit", "found in the local cache", key, "local")
         if lookup.fetcher and lookup.fetcher.has(key):
             return Forecast("hit", "found in the remote cache", key, "remote")
-        lookup.check_refusal()
+        admit(lookup)
     except Corrupt as damage:
         return Forecast("miss", f"the entry is damaged: {damage}", key)
     except (CacheFailure, UncacheableError) as failure:

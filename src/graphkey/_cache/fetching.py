@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from graphkey._backends.protocol import Details
 from graphkey._base.errors import GraphkeyError, StoreError, UncacheableError, one_line
-from graphkey._base.failures import Unsupported, check_size
+from graphkey._base.failures import Corrupt, Transient, Unsupported, check_size
 from graphkey._base.settings import Settings
 from graphkey._cache.key import Key
 from graphkey._cache.outcomes import NOT_LOADED, Hit
-from graphkey._remote.objects import AbsentError, UnreachableError
+from graphkey._remote.objects import AbsentError, RefusedError, UnreachableError
+from graphkey._remote.sending import upload_later
 from graphkey._remote.signatures import UntrustedError
 from graphkey._remote.tier import Activity, Remote
 from graphkey._store.entries import Store
@@ -27,6 +28,7 @@ class Fetcher:
         self._store = store
         self._warnings = warnings
         self._remote: Remote | None = None
+        self._met_damage = False
 
     @property
     def remote(self) -> Remote:
@@ -41,20 +43,30 @@ class Fetcher:
 
     def share(self, key: Key) -> None:
         with contextlib.suppress(GraphkeyError):  # the look-up has said what is wrong
-            self.remote.upload_later(key, quietly=bool(self._warnings))
+            upload_later(
+                self.remote,
+                self._store,
+                key,
+                self._settings.upload_wait,
+                quietly=bool(self._warnings),
+                everything=self._met_damage,
+            )
 
     def _download(self, key: Key, load: Load | None) -> Hit | None:
-        envelope = self.remote.find(key)
-        if envelope is None or envelope.manifest.key != key.components:
+        offer = self.remote.find(key)
+        if offer is None or offer.envelope.manifest.key != key.components:
             return None
-        manifest, loaded = envelope.manifest, NOT_LOADED
+        envelope, manifest, loaded = offer.envelope, offer.envelope.manifest, NOT_LOADED
         check_size(manifest.size, self._settings.max_size)
         with Staging(self._store) as staging:
-            self.remote.download(key, manifest, staging)
+            try:
+                self.remote.download(offer, staging)
+            except RefusedError as error:  # it gave the manifest, so it is not down
+                raise Corrupt(str(error)) from error
             try:
                 if load and os.name != "nt":  # a folder with a mapped file cannot be renamed there
                     loaded = load(str(staging.artifact), manifest.details)
-            except UncacheableError:
+            except (Transient, UncacheableError):
                 raise
             except Exception as error:
                 self._warnings.append(f"its entry in the remote failed to load: {one_line(error)}")
@@ -65,10 +77,10 @@ class Fetcher:
     def _guarded(self, action: Callable[[], T]) -> T | None:
         try:
             remote = self.remote
-            if remote.resting(Activity.CONTACT) or remote.resting(Activity.READ):
+            if remote.resting(Activity.CONTACT):
                 return None
             return action()
-        except (Unsupported, UncacheableError):
+        except (Transient, Unsupported, UncacheableError):
             raise
         except AbsentError:
             pass  # pruned between its manifest and its blobs
@@ -77,9 +89,8 @@ class Fetcher:
         except UntrustedError as error:
             self._warnings.append(f"refused its entry in {remote.name}: {error}")
         except StoreError as error:
-            # Uploads go on, which is what replaces the damaged entry.
-            damage = StoreError(f"an entry is damaged: {error}")
-            self._warnings.append(remote.rest(Activity.READ, damage))
+            self._met_damage = True
+            self._warnings.append(f"its entry in {remote.name} is damaged: {error}")
         except GraphkeyError as error:
             self._warnings.append(f"not using the remote: {error}")
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request
 from graphkey._base.digest import hex_digest
+from graphkey._base.settings import Settings
 from graphkey._base.units import format_shape
 from graphkey._cache.snapshot import Snapshot
 from graphkey._store.manifest import key_digest
@@ -59,3 +60,11 @@ def key_for(request: Request, backend: Backend, snapshot: Snapshot, namespace: s
         "metadata": hex_digest(json.dumps(summary.metadata, sort_keys=True).encode()),
     }
     return Key(components, for_people)
+
+
+def tuned(request: Request, backend: Backend, settings: Settings) -> Request:
+    """The request, with the settings that change its artifact as options of the backend."""
+    if settings.share_packed is not None:
+        options = backend.packed_options(request.options, packed=settings.share_packed)
+        request = request._replace(options=options)
+    return request

@@ -9,22 +9,19 @@ from typing import TYPE_CHECKING, Any
 from graphkey._backends.protocol import Backend, Details
 from graphkey._backends.request import Request
 from graphkey._base.errors import GraphkeyError, UncacheableError, one_line
-from graphkey._base.failures import Corrupt, Transient, Unsupported, check_size
-from graphkey._base.paths import as_path
+from graphkey._base.failures import CacheFailure, Corrupt, Transient
+from graphkey._base.paths import as_path, utf8_path
 from graphkey._base.settings import Settings
 from graphkey._cache.key import Key
 from graphkey._cache.outcomes import NOT_LOADED, Hit
 from graphkey._remote.uploads import UploadQueue
+from graphkey._store.attempts import attempt
 from graphkey._store.entries import Entry, Store
-from graphkey._store.hints import REFUSED, Refusal
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from graphkey._cache.fetching import Fetcher
-
-# A build can fail for a passing reason that nobody recognized, so a refusal does not last.
-_REFUSAL_SECONDS = 7 * 24 * 3600
 
 
 class Lookup:
@@ -42,14 +39,14 @@ class Lookup:
 
     def local(self, *, load: bool) -> Hit | None:
         try:
-            entry = self.store.find(self.key, trust_stamps=self.settings.memo)
+            entry = self.store.find(self.key)
             if entry is None or entry.manifest.key != self.key.components:
                 return None
             self.store.mark_used(entry)
             try:
                 note = self._verify(entry) if self.settings.verify else ""
                 loaded = self.load(entry.artifact, entry.manifest.details) if load else NOT_LOADED
-            except (Corrupt, UncacheableError):
+            except (CacheFailure, UncacheableError):
                 raise
             except Exception as error:
                 self._check_load_failure(entry, error)
@@ -72,8 +69,10 @@ class Lookup:
         return fetched
 
     def load(self, folder: str, details: Details) -> Any:
-        given: Any = folder if self.backend.loads_from_text else as_path(folder)
-        return self.backend.load(self.request._replace(amend=self._amend), given, details)
+        given: Any = folder if folder.isascii() else utf8_path(folder)
+        given = given if self.backend.loads_from_text else as_path(given)
+        with attempt(self.store, self.key):
+            return self.backend.load(self.request._replace(amend=self._amend), given, details)
 
     @property
     def fetcher(self) -> Fetcher | None:
@@ -82,21 +81,6 @@ class Lookup:
 
             self._fetcher = Fetcher(self.settings, self.store, self.warnings)
         return self._fetcher
-
-    def check_refusal(self) -> None:
-        """Raise the failure that was remembered for this key, if it still holds."""
-        refusal = self.store.hints.get(REFUSED, self.key)
-        if refusal and 0 <= self.store.clock() - refusal.time < _REFUSAL_SECONDS:
-            if not refusal.size:
-                raise Unsupported(refusal.label, refusal.reason)
-            check_size(refusal.size, self.settings.max_size)
-
-    def remember(self, failure: Unsupported) -> None:
-        refusal = Refusal(failure.label, str(failure), failure.size, self.store.clock())
-        known = self.store.hints.get(REFUSED, self.key)
-        # Meeting a refusal again must not renew it.
-        if not known or known[:3] != refusal[:3] or refusal.time - known.time >= _REFUSAL_SECONDS:
-            self.store.hints.put(REFUSED, self.key, refusal)
 
     def settle(self, *, stored: bool, built: bool) -> None:
         """Upload what the remote lacks, and hold the size limit if anything was written."""
@@ -120,7 +104,7 @@ class Lookup:
 
     def _check_load_failure(self, entry: Entry, error: Exception) -> None:
         """Only bytes that fail their digest are damage. The cause may be the caller's options."""
-        if entry.in_place() and self.store.find(self.key, trust_stamps=False):
+        if entry.in_place() and self.store.find(self.key, sound=set()):
             reason = f"its entry is whole, but failed to load: {one_line(error)}"
             raise Transient("not loaded", reason, warn=True) from error
 

@@ -9,7 +9,7 @@ from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError, one_line
 from graphkey._base.failures import Corrupt, Unsupported
-from graphkey._base.paths import as_path, temporary_folder
+from graphkey._base.paths import as_path, temporary_folder, utf8_path
 from graphkey._cache.outcomes import NOT_LOADED
 from graphkey._cache.uncached import load_uncached
 from graphkey._store.entries import Entry, Store
@@ -44,7 +44,7 @@ def verify(
 
     Both are loaded for this alone, so the caller's model has drawn no random number.
     """
-    stored = backend.load(request, as_path(entry.artifact), entry.manifest.details)
+    stored = backend.load(request, as_path(utf8_path(entry.artifact)), entry.manifest.details)
     with temporary_folder() as folder:
         try:
             fresh = load_uncached(request, backend, folder / "first")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from graphkey._base.digest import content_digests, tagged
 from graphkey._base.errors import GraphkeyError, ModelError, changed_while_read
@@ -10,7 +11,10 @@ from graphkey._base.mounts import has_true_ctime
 from graphkey._frontends.registry import FRONTENDS, find_frontend
 from graphkey._frontends.source import Source
 from graphkey._identity.summary import Summary
-from graphkey._store.hints import ALIASES, MEMOS, Alias, Hints, Memo
+from graphkey._store.hints import ALIASES, MEMOS, OUTLINES, Alias, Hints, Memo
+
+Screen = Callable[[Summary | None], None]
+_WORTH_SCREENING_BYTES = 100_000_000
 
 
 class Snapshot:
@@ -63,7 +67,8 @@ class PieceSnapshot(Snapshot):
         return self._whole.unchanged()
 
 
-def identify(source: Source, hints: Hints | None) -> Snapshot:
+def identify(source: Source, hints: Hints | None, screen: Screen | None = None) -> Snapshot:
+    """`screen` may raise, to keep the graph or the weights in large companions from being read."""
     snapshot, stamps = Snapshot(source), source.stamps()
     # Some network and FUSE mounts have no inodes to tell files apart by.
     file = f"{stamps[0].device} {stamps[0].inode}" if source.path and stamps[0].inode else ""
@@ -78,7 +83,12 @@ def identify(source: Source, hints: Hints | None) -> Snapshot:
         return snapshot
 
     snapshot._note_stamps()
-    snapshot.summary = (hints and _by_raw_bytes(snapshot, hints)) or _by_graph(snapshot, hints)
+    if screen and hints and (outline := hints.get(OUTLINES, snapshot._main().hex())):
+        screen(outline)
+    known = hints and _by_raw_bytes(snapshot, hints)
+    if screen and not known:
+        screen(None)
+    snapshot.summary = known or _by_graph(snapshot, hints, screen)
     stamps = source.stamps()
     trusted = file and snapshot._settled and all(map(has_true_ctime, stamps))
     if hints and trusted and source.same_stamps_now():
@@ -114,7 +124,7 @@ def _by_raw_bytes(snapshot: Snapshot, hints: Hints) -> Summary | None:
     return alias.summary if alias and _applies(alias.summary, [], source) else None
 
 
-def _by_graph(snapshot: Snapshot, hints: Hints | None) -> Summary:
+def _by_graph(snapshot: Snapshot, hints: Hints | None, screen: Screen | None) -> Summary:
     from graphkey._frontends import reading
     from graphkey._graph.model import collector_paused
 
@@ -125,6 +135,11 @@ def _by_graph(snapshot: Snapshot, hints: Hints | None) -> Summary:
         snapshot._note_stamps()
         if source.companions.keys() != known:
             snapshot._content = None
+        if screen and source.size - source.main.size > _WORTH_SCREENING_BYTES:
+            outline = reading.outline_of(model)
+            if hints:
+                hints.put(OUTLINES, snapshot._main().hex(), outline)
+            screen(outline)
         if hints:
             snapshot.content()  # before the weights are read, so that `unchanged` brackets them
         summary = snapshot.summary = reading.summarize(reading.identity_of(source, model))

@@ -8,15 +8,22 @@ from typing import Any
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request, check_shapes
 from graphkey._base.errors import StoreError, UncacheableError, UsageError
-from graphkey._base.failures import SourceChanged, StoreUnusable, Unsavable, Unsupported, as_failure
+from graphkey._base.failures import (
+    SourceChanged,
+    StoreUnusable,
+    Unsavable,
+    Unsupported,
+    as_failure,
+)
 from graphkey._base.paths import private_folder
 from graphkey._base.settings import Settings
-from graphkey._cache.key import Key, key_for
+from graphkey._cache.key import Key, key_for, tuned
 from graphkey._cache.lookup import Lookup
 from graphkey._cache.outcomes import NOT_LOADED, Built, Bypass, Hit, Start
 from graphkey._cache.report import report
 from graphkey._cache.snapshot import Snapshot, identify
 from graphkey._cache.uncached import load_uncached
+from graphkey._store.attempts import attempt
 from graphkey._store.entries import Store
 
 
@@ -41,24 +48,32 @@ def start(
     outcome: Hit | Built | Bypass | None
     try:
         store = Store.open(settings)
-        snapshot = snapshot or identify(request.source, store.hints if settings.memo else None)
+        screen = functools.partial(_screen, request, backend, settings, store) if plain else None
+        hints = store.hints if settings.memo else None
+        snapshot = snapshot or identify(request.source, hints, screen)
         request = about(request, snapshot, backend)
+        if settings.share_packed is not None:
+            request = tuned(request, backend, settings)
         key = key or key_for(request, backend, snapshot, settings.namespace)
         lookup = Lookup(request, backend, key, store, settings)
         outcome = lookup.local(load=load)
         if outcome is None:
+            from graphkey._cache import admission  # a hit needs none of what is imported here
+
             if not settings.remote:
-                lookup.check_refusal()
-            from graphkey._cache import build, explain, proof  # a hit needs none of these
+                admission.admit(lookup)
+            from graphkey._cache import build, explain, proof
             from graphkey._store import locks, staging
 
-            with locks.building(store, key, settings.lock_timeout):
+            with locks.building(store, key, settings.lock_timeout) as another_gave_up:
                 # Another process may have built it while this one waited for the lock.
                 outcome = lookup.local(load=load) or lookup.remote(load=load)
                 if outcome is None:
-                    lookup.check_refusal()
+                    admission.admit(lookup)
+                    if another_gave_up:
+                        raise StoreUnusable("not stored", "another process just failed to store it")
                     why = explain.why_missing(lookup)
-                    with staging.Staging(store) as folder:
+                    with attempt(store, key), staging.Staging(store) as folder:
                         draft = build.build(lookup, snapshot, folder)
                         proved = proof.prove(request, backend, draft.reloaded, draft.fresh)
                         outcome = build.publish(lookup, folder, draft, proved, why)
@@ -66,8 +81,9 @@ def start(
         lookup.settle(stored=not isinstance(outcome, Hit) or outcome.tier != "local", built=built)
         if built:
             store.flush_later(outcome.entry)  # last, as it holds up other writes to the disk
-    except (StoreError, UncacheableError, OSError) as error:
-        failure = as_failure(error)
+    except (StoreError, UncacheableError, OSError, MemoryError) as error:
+        # A traceback would keep alive what the memory ran out on.
+        failure = as_failure(error.with_traceback(None) if type(error) is MemoryError else error)
         if plain is None and (snapshot is None or isinstance(failure, SourceChanged)):
             snapshot = identify(request.source.again(), None)
         request = about(request, snapshot, backend) if snapshot else request
@@ -78,8 +94,10 @@ def start(
         else:
             loaded = plain() if plain else _plain(request, backend, snapshot, failure)
         # Only now: had the plain load failed too, the fault would be the model's or the caller's.
-        if lookup and isinstance(failure, Unsupported):
-            lookup.remember(failure)
+        if lookup:
+            from graphkey._cache.admission import remember
+
+            remember(lookup, failure)
         outcome = Bypass(failure, loaded)
     name = backend.registered_name
     return report(
@@ -98,6 +116,12 @@ def about(request: Request, snapshot: Snapshot, backend: Backend) -> Request:
     if request.shapes:
         check_shapes(request.shapes, summary)
     return request._replace(source=snapshot.source, summary=summary)
+
+
+def _screen(*arguments: Any) -> None:
+    from graphkey._cache.screening import screen  # a model whose stamps are known needs none
+
+    screen(*arguments)
 
 
 def _plain(

@@ -9,8 +9,17 @@ from graphkey._api import Cache
 from graphkey._base.errors import UsageError
 from graphkey._base.units import format_seconds, format_size
 from graphkey._cli.flags import model_path
-from graphkey._cli.output import counted, json_flag, say, say_json, say_table, working
-from graphkey._store.housekeeping import EntryInfo, Removal
+from graphkey._cli.output import (
+    counted,
+    json_flag,
+    public_fields,
+    say,
+    say_json,
+    say_table,
+    working,
+)
+from graphkey._store.housekeeping import Removal
+from graphkey._store.listing import EntryInfo
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Only report; remove nothing.")
 
@@ -66,11 +75,11 @@ def stats(as_json: bool) -> None:
 @json_flag
 def prune(
     max_size: str | None, max_age: str | None, remote: bool, dry_run: bool, as_json: bool
-) -> None:
+) -> int:
     """Remove the least recently used entries."""
     with working("Pruning"):
         removal = Cache().prune(max_size, max_age, dry_run=dry_run, remote=remote)
-    _say_removal(removal, dry_run=dry_run, as_json=as_json)
+    return _say_removal(removal, dry_run=dry_run, as_json=as_json)
 
 
 @cache.command()
@@ -104,8 +113,7 @@ def clear(yes: bool, as_json: bool) -> int:
         if answer.strip().lower() not in ("y", "yes"):
             say("Nothing was removed.", err=True)
             return 1
-    _say_removal(chosen.clear(), dry_run=False, as_json=as_json)
-    return 0
+    return _say_removal(chosen.clear(), dry_run=False, as_json=as_json)
 
 
 @cache.command()
@@ -153,15 +161,15 @@ def _say_entries(entries: list[EntryInfo]) -> None:
     say_table([("KEY", "SOURCE", "BACKEND", "SIZE", "LAST USED", "COMPILE TIME"), *rows])
 
 
-def _say_removal(removal: Removal, *, dry_run: bool, as_json: bool) -> None:
+def _say_removal(removal: Removal, *, dry_run: bool, as_json: bool) -> int:
     if as_json:
-        say_json(
-            {"entries": removal.entries, "freed_bytes": removal.freed_bytes, "dry_run": dry_run}
-        )
-        return
-    if dry_run and removal.entries:
-        _say_entries(removal.entries)
-    entries = counted(len(removal.entries), "entry", "entries")
-    say(
-        f"{'Would remove' if dry_run else 'Removed'} {entries}, {format_size(removal.freed_bytes)}."
-    )
+        say_json(public_fields(removal) | {"dry_run": dry_run})
+    else:
+        if dry_run and removal.entries:
+            _say_entries(removal.entries)
+        entries = counted(len(removal.entries), "entry", "entries")
+        verb = "Would remove" if dry_run else "Removed"
+        say(f"{verb} {entries}, {format_size(removal.freed_bytes)}.")
+        for entry in removal.stuck:
+            say(f"{entry.key[:12]} {entry.source} could not be removed. Check its permissions.")
+    return 1 if removal.stuck else 0

@@ -1,6 +1,7 @@
 """The `graphkey` command. Every error ends here, as one line and exit status 2."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -53,6 +54,8 @@ def graphkey(verbose: bool) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = graphkey.main(prog_name="graphkey", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

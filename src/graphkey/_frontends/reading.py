@@ -56,6 +56,18 @@ def identity_of(
         raise _explained(source, b"", error) from error
 
 
+def outline_of(model: Model) -> Summary:
+    """Sizes, operators and facts: the part of a summary that needs no large weight to be read."""
+    graphs = list(model.graphs())
+    return Summary(
+        format=model.format,
+        operators=sorted(set(map(str, {n.operator for graph in graphs for n in graph.nodes}))),
+        node_count=sum(len(graph.nodes) for graph in graphs),
+        weight_bytes=sum(tensor.data.size for graph in graphs for tensor in graph.tensors()),
+        facts=dict(find_frontend(model.format).examine(model).facts),
+    )
+
+
 def summarize(identity: Identity) -> Summary:
     model, graphs, digests = identity.model, identity.graphs, identity.fingerprint
     frontend = find_frontend(model.format)

@@ -9,12 +9,12 @@ from graphkey._backends.protocol import Backend
 from graphkey._backends.registry import FALLBACK, find_backend
 from graphkey._backends.request import Request
 from graphkey._base import log
-from graphkey._base.digest import usable_cores
 from graphkey._base.errors import changed_while_read
 from graphkey._base.failures import SourceChanged, Unsavable
+from graphkey._base.resources import usable_cores
 from graphkey._base.settings import Settings
 from graphkey._cache.explain import Forecast, foresee
-from graphkey._cache.key import Key, key_for
+from graphkey._cache.key import Key, key_for, tuned
 from graphkey._cache.outcomes import NOT_LOADED, Bypass, Hit, OutcomeName
 from graphkey._cache.proof import differs_from_whole
 from graphkey._cache.result import Result
@@ -48,7 +48,7 @@ class InPieces:
             whole,
             settings,
         )
-        self._key = key_for(request, backend, whole, settings.namespace)
+        self._key = key_for(tuned(request, backend, settings), backend, whole, settings.namespace)
         self._plan: Plan = plan_pieces(request, backend, whole, mode)
         largest = sorted(self._plan.models.values(), key=lambda model: -model.weight)
         self._threaded = largest[:_PIECES_WITH_THREADS]

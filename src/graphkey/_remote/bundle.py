@@ -1,4 +1,7 @@
-"""Entries in one file: a tar of an index, then each entry's manifest and files."""
+"""Entries in one file: a tar of an index, then each entry's manifest and files.
+
+In format 2 a file is left out if an earlier one has its digest.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,15 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any, cast
 
 from graphkey._base.atomic import output_file
 from graphkey._base.errors import StoreError, one_line
 from graphkey._base.units import format_size
-from graphkey._remote.receiving import receive_file
+from graphkey._remote.receiving import complete_files
 from graphkey._remote.signatures import Envelope, Trust
 from graphkey._store.checksums import MAX_BYTES
-from graphkey._store.directory import FORMAT_VERSION
 from graphkey._store.entries import Store
 from graphkey._store.manifest import DIGEST_PATTERN
 from graphkey._store.staging import Staging
@@ -41,14 +44,20 @@ def export_bundle(
             member.size = size
             archive.addfile(member, content)
 
-        index = json.dumps({"format": FORMAT_VERSION, "entries": list(entries)}).encode()
+        digests = [f["digest"] for each in entries.values() for f in each.manifest.files.values()]
+        unwritten = set(digests)
+        # With nothing to leave out it is of format 1, which every release imports.
+        version = 1 if len(unwritten) == len(digests) else 2
+        index = json.dumps({"format": version, "entries": list(entries)}).encode()
         add(_INDEX, io.BytesIO(index), len(index))
         for key, entry in entries.items():
             signed = trust.sign(entry, store)
             add(f"{key}/record", io.BytesIO(signed), len(signed))
             for name, described in entry.manifest.files.items():
-                with open(entry.file(name), "rb") as content:
-                    add(f"{key}/artifact/{name}", content, described["size"])
+                if described["digest"] in unwritten:
+                    unwritten.remove(described["digest"])
+                    with open(entry.file(name), "rb") as content:
+                        add(f"{key}/artifact/{name}", content, described["size"])
             if not entry.in_place():
                 raise StoreError("an entry changed during the export. Try again.")
 
@@ -86,7 +95,8 @@ def _stage(
 ) -> dict[str, tuple[Staging, Envelope]]:
     staged: dict[str, tuple[Staging, Envelope]] = {}
     expected: set[str] | None = None
-    total = 0
+    received: dict[str, list[str]] = {}
+    sizes: dict[str, int] = {}  # by digest
     for member in archive:
         if not member.isreg() or member.issparse():
             raise StoreError(f"{member.name!r} is a link, or another thing that is no plain file")
@@ -103,27 +113,37 @@ def _stage(
                 envelope = trust.open(_small(archive, member), key)
             except StoreError as error:
                 raise StoreError(f"entry {key[:12]}: {error}") from error
-            total += envelope.manifest.size
-            if 0 < max_size < total:
+            sizes |= {file["digest"]: file["size"] for file in envelope.manifest.files.values()}
+            if 0 < max_size < max(sum(sizes.values()), envelope.manifest.size):
                 raise StoreError(f"it is larger than the cache's limit of {format_size(max_size)}")
             expected |= {f"{key}/artifact/{file}" for file in envelope.manifest.files}
             staged[key] = (stack.enter_context(Staging(store)), envelope)
         else:
             staging, envelope = staged[key]
-            receive_file(
-                staging, envelope.manifest, name.removeprefix("artifact/"), _chunks(archive, member)
-            )
-    if expected is None or expected:
+            name = name.removeprefix("artifact/")
+            if member.size > envelope.manifest.files[name]["size"]:
+                raise StoreError(f"its file {name} has more bytes than it declares")
+            (staging.artifact / name).parent.mkdir(parents=True, exist_ok=True)
+            with open(staging.artifact / name, "xb") as file:
+                file.writelines(_chunks(archive, member))
+            received.setdefault(key, []).append(name)
+    if expected is None or any(name.partition("/")[2] == "record" for name in expected):
         raise StoreError("it is cut short")
-    for staging, _ in staged.values():
-        staging.finish_files()
+    known: dict[str, Path] = {}
+    for key, (staging, envelope) in staged.items():
+        files = envelope.manifest.files
+        arrived = known.keys() | {files[name]["digest"] for name in received.get(key, ())}
+        if any(file["digest"] not in arrived for file in files.values()):
+            raise StoreError("it is cut short")
+        complete_files(staging, envelope.manifest, received.get(key, ()), known)
+        known |= {file["digest"]: staging.artifact / name for name, file in files.items()}
     return staged
 
 
 def _keys(archive: tarfile.TarFile, member: tarfile.TarInfo) -> list[str]:
     index = json.loads(_small(archive, member)) if member.name == _INDEX else None
-    if not isinstance(index, dict) or index.get("format") != FORMAT_VERSION:
-        raise StoreError(f"it is not a graphkey bundle of format {FORMAT_VERSION}")
+    if not isinstance(index, dict) or index.get("format") not in (1, 2):
+        raise StoreError("it is not a graphkey bundle of format 1 or 2")
     keys = index.get("entries")
     if not isinstance(keys, list) or not all(
         re.fullmatch(DIGEST_PATTERN, str(key)) for key in keys

@@ -5,40 +5,37 @@ from __future__ import annotations
 import contextlib
 import enum
 import os
-import re
-from collections import defaultdict
-from pathlib import Path
+import time
+from typing import NamedTuple
 
-import filelock
-
-from graphkey._base import log
-from graphkey._base.digest import hex_digest
-from graphkey._base.errors import GraphkeyError, StoreError, UsageError
+from graphkey._base.errors import StoreError, UsageError
 from graphkey._base.settings import Settings
-from graphkey._base.threads import started
 from graphkey._base.units import format_seconds
-from graphkey._remote.objects import AbsentError, Objects, UnreachableError
-from graphkey._remote.receiving import receive_file
+from graphkey._remote import layout
+from graphkey._remote.objects import Objects, RefusedError, UnreachableError
+from graphkey._remote.receiving import complete_files, missing_files
 from graphkey._remote.signatures import Envelope, Trust, UntrustedError
 from graphkey._remote.uploads import UploadQueue
-from graphkey._store.checksums import MAX_BYTES
 from graphkey._store.entries import Entry, Store
 from graphkey._store.hints import RESTING
-from graphkey._store.housekeeping import EntryInfo, Removal
-from graphkey._store.manifest import DIGEST_PATTERN, Manifest
 from graphkey._store.staging import Staging
 
 # Below this rate, once the time of a compile is used up too, compiling is the quicker way.
 _SLOWEST_BYTES_PER_SECOND = 10_000_000
-# A blob is uploaded before its manifest, so a young one without a manifest may yet get one.
-_UPLOAD_SECONDS = 3600
+_WAIT_FOR_PRUNER_SECONDS, _POLL_SECONDS = 15.0, 0.25
+
+
+class Offer(NamedTuple):
+    """An entry that the remote has, and that we would take."""
+
+    envelope: Envelope
+    blobs: str  # the folder that its files are in
 
 
 class Activity(enum.Enum):
     """What can fail, and then rests for a while. The values are for messages."""
 
     CONTACT = "contacting"
-    READ = "reading from"
     WRITE = "writing to"
 
 
@@ -48,7 +45,6 @@ class Remote:
         self._trust = Trust(settings)
         self._settings = settings
         self._store = store
-        self._queue = UploadQueue(store.directory)
         self.name = self._objects.name
         self.takes_uploads = (
             self._objects.writable and not settings.remote_read_only and self._trust.can_write
@@ -70,25 +66,71 @@ class Remote:
         pause = format_seconds(self._settings.remote_retry)
         return f"not {activity.value} the remote {self.name} for {pause}: {error}"
 
-    def find(self, digest: str) -> Envelope | None:
-        data = self._manifest_bytes(digest)
-        return None if data is None else self._trust.open(data, digest)
+    def find(self, digest: str) -> Offer | None:
+        places = {layout.RECORDS: layout.BLOBS, layout.OLD_RECORDS: f"{layout.OLD_BLOBS}/{digest}"}
+        flaws = []
+        found = self._objects.read([f"{records}/{digest}" for records in places])
+        for data, blobs in zip(found, places.values(), strict=True):
+            try:
+                if data is not None:
+                    return Offer(self._trust.open(data, digest), blobs)
+            except StoreError as flaw:
+                flaws.append(flaw)
+        if flaws:
+            raise flaws[0]
+        return None
 
-    def download(self, digest: str, manifest: Manifest, staging: Staging) -> None:
-        for name, file in manifest.files.items():
-            seconds = manifest.compile_seconds + file["size"] / _SLOWEST_BYTES_PER_SECOND
-            chunks = self._objects.read(f"blobs/{digest}/{file['digest']}", seconds)
-            receive_file(staging, manifest, name, chunks)
-        staging.finish_files()
+    def download(self, offer: Offer, staging: Staging) -> None:
+        """Only the files that no local entry has."""
+        manifest = offer.envelope.manifest
+        items = []
+        for name in (missing := missing_files(staging, manifest)):
+            file = manifest.files[name]
+            items.append(
+                (f"{offer.blobs}/{file['digest']}", str(staging.artifact / name), file["size"])
+            )
+        size = sum(size for _, _, size in items)
+        self._objects.download(items, manifest.compile_seconds + size / _SLOWEST_BYTES_PER_SECOND)
+        complete_files(staging, manifest, missing)
 
-    def upload(self, entry: Entry) -> None:
-        """The manifest goes last, so that whoever sees it finds all that it names."""
-        digest, signed = entry.digest, self._trust.sign(entry, self._store)
-        for name, file in entry.manifest.files.items():
-            self._objects.write(f"blobs/{digest}/{file['digest']}", Path(entry.file(name)))
+    def upload(self, entry: Entry, *, everything: bool = False) -> None:
+        """Sends the blobs that the remote lacks or, to mend damage, `everything`.
+
+        The manifest goes last, so that whoever sees it finds all that it names.
+        """
+        objects, signed = self._objects, self._trust.sign(entry, self._store)
+        files = {file["digest"]: name for name, file in entry.manifest.files.items()}
+        objects.write(notice := f"{layout.UPLOADING}/{os.urandom(32).hex()}", signed)
+        self._wait_for_pruners(set(files))
+        blobs = {f"{layout.BLOBS}/{digest}": name for digest, name in files.items()}
+        objects.upload(
+            [
+                (blob, entry.file(name))
+                for (blob, name), size in zip(blobs.items(), objects.sizes([*blobs]), strict=True)
+                if everything or size != entry.manifest.files[name]["size"]
+            ]
+        )
         if entry.in_place():
-            self._objects.write(f"records/{digest}", signed)
-            self._queue.remove(digest)
+            objects.write(f"{layout.RECORDS}/{entry.digest}", signed)
+            UploadQueue(self._store.directory).remove(entry.digest)
+        with contextlib.suppress(RefusedError):  # a writer need not have the right to delete
+            objects.delete([notice])
+
+    def _wait_for_pruners(self, digests: set[str]) -> None:
+        """A doomed blob may be deleted at any moment, even after it was sent again."""
+        deadline = time.monotonic() + _WAIT_FOR_PRUNER_SECONDS
+        while True:
+            notices = [
+                f"{layout.DOOMED}/{each.name}"
+                for each in self._objects.listing(layout.DOOMED, 3 * self._settings.remote_timeout)
+                if self._store.clock() - each.written <= layout.DOOMED_SECONDS
+            ]
+            doomed = b"\n".join(filter(None, self._objects.read(notices))).decode("latin-1")
+            if digests.isdisjoint(doomed.split()):
+                return
+            if time.monotonic() > deadline:
+                raise UnreachableError("it is being pruned")
+            time.sleep(_POLL_SECONDS)
 
     def lacks(self, digest: str) -> bool:
         """Whether it has no entry that we would take."""
@@ -107,78 +149,10 @@ class Remote:
             return False
         return True
 
-    def upload_later(self, digest: str, *, quietly: bool) -> None:
-        """The interpreter waits for the thread at exit. If it is killed, a later hit retries."""
-        if not self.takes_uploads:
-            return
-        self._queue.add(digest)
-        if not (self.resting(Activity.WRITE) or self.resting(Activity.CONTACT)):
-            started(lambda: self._send(digest, quietly), "graphkey-upload")
-
-    def _send(self, digest: str, quietly: bool) -> None:
-        store = self._store
-        with contextlib.ExitStack() as stack, contextlib.suppress(OSError, GraphkeyError):
-            try:
-                lock = filelock.FileLock(
-                    store.directory.folder("locks") / hex_digest(f"upload {digest}".encode())
-                )
-                stack.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
-                return  # another process is at it
-            except (OSError, NotImplementedError):
-                pass
-            entry = store.find(digest) if digest in self._queue else None
-            try:
-                if entry and self.would_be_trusted(entry):
-                    self.upload(entry)
-            except UnreachableError as error:
-                if entry and entry.in_place():
-                    (log.info if quietly else log.warn)(self.rest(Activity.WRITE, error))
-
-    def prune(self, max_age: float, *, dry_run: bool) -> Removal:
-        """Manifests go first, so that none is ever left naming a blob that is gone."""
+    def prunable(self, *, dry_run: bool) -> Objects:
         if not self._objects.writable or (self._settings.remote_read_only and not dry_run):
             raise UsageError(f"the remote {self.name} is read-only.")
-        now = self._store.clock()
-        manifests = {
-            name.removeprefix("records/"): (size, written)
-            for name, size, written in self._objects.listing("records")
-            if re.fullmatch(f"records/{DIGEST_PATTERN}", name)
-        }
-        old = {digest for digest, (_, written) in manifests.items() if now - written > max_age}
-        blobs, sizes = [], defaultdict(int, {digest: manifests[digest][0] for digest in old})
-        for name, size, written in self._objects.listing("blobs"):
-            found = re.fullmatch(f"blobs/({DIGEST_PATTERN})/({DIGEST_PATTERN})", name)
-            if found is None:
-                continue
-            digest, blob = found.groups()
-            if digest in old:
-                unwanted = written <= manifests[digest][1]
-            else:
-                unwanted = now - written > max(max_age, _UPLOAD_SECONDS) and not (
-                    digest in manifests and blob.encode() in (self._manifest_bytes(digest) or b"")
-                )
-            if unwanted:
-                blobs.append(name)
-                sizes[digest] += size
-        if not dry_run:
-            self._objects.delete([f"records/{digest}" for digest in sorted(old)])
-            self._objects.delete(blobs)
-        entries = [
-            EntryInfo(d, "", "", sizes[d], manifests[d][1], manifests[d][1], 0) for d in sorted(old)
-        ]
-        return Removal(entries, sum(sizes.values()))
-
-    def _manifest_bytes(self, digest: str) -> bytes | None:
-        data = bytearray()
-        try:
-            for chunk in self._objects.read(f"records/{digest}", self._settings.remote_timeout):
-                data += chunk
-                if len(data) > MAX_BYTES:
-                    raise StoreError("its manifest is too large to be one")
-        except AbsentError:
-            return None
-        return bytes(data)
+        return self._objects
 
     def _subject(self, activity: Activity) -> str:
         endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")

@@ -5,10 +5,12 @@ import json
 import os
 from collections.abc import Mapping
 
+from graphkey._base.errors import StoreError
 from graphkey._base.paths import as_path
-from graphkey._store.directory import CacheDirectory
+from graphkey._store.directory import CacheDirectory, set_mode
 
 _FOLD_BYTES = 256 * 1024
+_FOLD_LINES = 64  # of a file that is also read, as the size is on every miss
 _APPEND = os.O_WRONLY | os.O_APPEND
 
 
@@ -20,7 +22,7 @@ class Counters:
         self._path = directory.path("ledgers", name)
 
     def add(self, counts: Mapping[str, float]) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, StoreError):
             try:
                 descriptor = os.open(self._path, _APPEND)
             except FileNotFoundError:
@@ -35,9 +37,13 @@ class Counters:
 
     def totals(self) -> dict[str, float]:
         try:
-            return _summed(as_path(self._path).read_bytes())
+            data = as_path(self._path).read_bytes()
         except OSError:
             return {}
+        if data.count(b"\n") > _FOLD_LINES:
+            with contextlib.suppress(OSError):
+                self._fold()
+        return _summed(data)
 
     def reset(self) -> None:
         with contextlib.suppress(OSError):
@@ -55,8 +61,7 @@ class Counters:
     def _create(self) -> int:
         self._directory.folder("ledgers")
         descriptor = os.open(self._path, _APPEND | os.O_CREAT, self._directory.file_mode())
-        with contextlib.suppress(OSError):
-            os.chmod(self._path, self._directory.file_mode())
+        set_mode(self._path, self._directory.file_mode())
         return descriptor
 
 

@@ -1,5 +1,6 @@
 """The folder that graphkey owns, and who may write to it."""
 
+import contextlib
 import os
 import stat
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -73,12 +74,18 @@ class CacheDirectory(NamedTuple):
         directory = root.parent
         directory.mkdir(mode=0o770 if self.shared else 0o700, parents=True, exist_ok=True)
         inherited = stat.S_IMODE(os.stat(directory).st_mode) & 0o2777
-        if self._create(root, inherited if self.shared else 0o700):
+        created = self._create(root, inherited if self.shared else 0o700)
+        try:
+            if not self.shared:
+                self._check_private()
+        except StoreError:
+            if created:
+                root.rmdir()  # or the next write would take it for a sound one
+            raise
+        if created:
             tag = root / "CACHEDIR.TAG"
             tag.touch(mode=0o644)
             tag.write_bytes(_BACKUP_TAG)
-        if not self.shared:
-            self._check_private()
 
     def _create(self, folder: "Path", mode: int) -> bool:
         try:
@@ -89,7 +96,7 @@ class CacheDirectory(NamedTuple):
             # A stray file where a folder of ours belongs is not ours to delete.
             raise
         if self.shared:
-            os.chmod(folder, mode)
+            set_mode(folder, mode)
         return True
 
     def _check_private(self) -> None:
@@ -104,8 +111,13 @@ class CacheDirectory(NamedTuple):
             if status.st_mode & _OTHERS_WRITE or status.st_uid not in (0, os.geteuid()):
                 raise StoreError(
                     f"other users can write to {folder}. Make it yours alone (chmod go-w), "
-                    "or set GRAPHKEY_SHARED=1 if you trust them"
+                    "or set GRAPHKEY_SHARED=1 if you trust them or the disk has no modes"
                 )
+
+
+def set_mode(path: "str | Path", mode: int) -> None:
+    with contextlib.suppress(OSError):  # FAT and some network disks have no modes
+        os.chmod(path, mode)
 
 
 def _exists_or_can(folder: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests
 from graphkey._base.errors import GraphkeyError, StoreError, one_line
-from graphkey._base.failures import Corrupt, StoreUnusable, storage_failure
+from graphkey._base.failures import Corrupt, StoreUnusable, Transient, storage_failure
 from graphkey._base.settings import Settings
 from graphkey._store.counters import Counters
 from graphkey._store.directory import CacheDirectory
@@ -20,7 +20,11 @@ from graphkey._store.manifest import Manifest, key_digest
 MANIFEST, SIGNATURE, ARTIFACT = "record", "signature", "artifact"
 UNSIGNED = b"unsigned"  # in place of a signature, for an entry that came without one
 
+# These say nothing of an entry.
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
 Clock = Callable[[], float]
+Sound = set[tuple[int | str, ...]]  # the stamp and digest of each file that is known to be sound
 
 
 class Entry(NamedTuple):
@@ -35,10 +39,13 @@ class Entry(NamedTuple):
         return os.path.join(self.artifact, name)
 
     def in_place(self) -> bool:
-        """Whether the manifest, and the files that were checked, are still the same ones."""
+        """Whether the manifest, and the files that were checked, are still the same ones.
+
+        A file's ctime is left out, as it changes when an entry that shares the file comes or goes.
+        """
         try:
             return Stamp.of(os.stat(os.path.join(self.folder, MANIFEST))) == self.stamp and all(
-                Stamp.of(os.stat(file.path)) == file.stamp for file in self.checked
+                Stamp.of(os.stat(file.path))[:-1] == file.stamp[:-1] for file in self.checked
             )
         except OSError:
             return False
@@ -49,10 +56,12 @@ class Store:
 
     clock: Clock = staticmethod(time.time)
 
-    def __init__(self, directory: CacheDirectory) -> None:
+    def __init__(self, directory: CacheDirectory, *, trusts_stamps: bool = True) -> None:
         self.directory = directory
+        self.trusts_stamps = trusts_stamps
         self.hints = Hints(directory)
         self.statistics = Counters(directory, "statistics")
+        self.attempting: set[str] = set()
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
@@ -60,7 +69,7 @@ class Store:
         if settings.disable:
             raise StoreUnusable("disabled", "the cache is disabled")
         try:
-            return cls(CacheDirectory.open(settings))
+            return cls(CacheDirectory.open(settings), trusts_stamps=settings.memo)
         except StoreError as error:
             raise StoreUnusable("unsafe", str(error), warn=True) from error
         except OSError as error:
@@ -77,13 +86,13 @@ class Store:
     def usage(self) -> Counters:
         return Counters(self.directory, "usage")
 
-    def find(self, digest: str, *, trust_stamps: bool = True) -> Entry | None:
+    def find(self, digest: str, *, sound: Sound | None = None) -> Entry | None:
         """A sound entry, or None. Raises Corrupt."""
         entry = self.read(digest)
         if entry is None:
             return None
         try:
-            return self.check(entry, trust_stamps=trust_stamps)
+            return self.check(entry, sound=sound)
         except Corrupt:
             if not entry.in_place():
                 return None  # evicted while it was being checked
@@ -105,22 +114,35 @@ class Store:
             raise Corrupt("its manifest belongs to another key")
         return Entry(str(digest), folder, os.path.join(folder, ARTIFACT), manifest, stamp)
 
-    def check(self, entry: Entry, *, trust_stamps: bool = True) -> Entry:
-        """Runtimes load damaged weights without complaint, so every byte is checked once."""
+    def check(self, entry: Entry, *, sound: Sound | None = None) -> Entry:
+        """Runtimes load damaged weights without complaint, so every byte is checked once.
+
+        With `sound`, only that is believed, and not what earlier starts saw. It is added to.
+        """
         files = entry.manifest.files
         try:
-            blobs = [FileBlob.at(os.path.join(entry.artifact, name)) for name in files]
+            blobs = [FileBlob.at(f"{entry.artifact}{os.sep}{name}") for name in files]
             checked = entry._replace(checked=tuple(blobs))
             seen = [[*blob.stamp, files[n]["digest"]] for n, blob in zip(files, blobs, strict=True)]
-            if trust_stamps and self.hints.get(CHECKED, entry.digest) == seen:
-                return checked
-            digests = content_digests(blobs)
+            if sound is None:
+                earlier = self.hints.get(CHECKED, entry.digest) if self.trusts_stamps else None
+                if earlier == seen:
+                    return checked
+                sound = set(map(tuple, earlier or ()))
+            rows = zip(files, blobs, seen, strict=True)
+            unread = {name: blob for name, blob, row in rows if tuple(row) not in sound}
+            digests = content_digests([*unread.values()])
         except (OSError, GraphkeyError) as error:
+            if isinstance(cause := error.__cause__ or error, OSError) and cause.errno in _SHORTAGES:
+                raise Transient(
+                    "shortage", f"its entry cannot be read: {cause.strerror}"
+                ) from error
             raise Corrupt(f"its artifact cannot be read: {one_line(error)}") from error
-        for (name, expected), blob, digest in zip(files.items(), blobs, digests, strict=True):
-            if (blob.size, digest.hex()) != (expected["size"], expected["digest"]):
+        for (name, blob), digest in zip(unread.items(), digests, strict=True):
+            if (blob.size, digest.hex()) != (files[name]["size"], files[name]["digest"]):
                 self.hints.forget(CHECKED, entry.digest)
                 raise Corrupt(f"its file {name} does not match its digest")
+            sound.add((*blob.stamp, digest.hex()))
         # Publishing dates a file back, so a later write shows even within one tick of the clock.
         long_before_ns = entry.manifest.created * 1e9 - 3e9
         if all(blob.stamp.settled() or blob.stamp.mtime_ns < long_before_ns for blob in blobs):
@@ -137,7 +159,7 @@ class Store:
 
     def flush_later(self, entry: Entry) -> None:
         """Nobody waits for the disk: an entry that a power cut tore fails its first check."""
-        from graphkey._base.threads import started
+        from graphkey._base.threads import spare
 
         def flush() -> None:
             try:
@@ -145,7 +167,7 @@ class Store:
             except Corrupt as damage:
                 self.remove(entry.digest, damage.label)
 
-        started(flush, "graphkey-flush")
+        spare(flush, "graphkey-flush")
 
     def remove(self, digest: str, why: str | None) -> bool:
         """Live sessions keep their mapped files, which are unlinked and never truncated."""

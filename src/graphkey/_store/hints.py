@@ -10,7 +10,7 @@ from graphkey._base.errors import StoreError
 from graphkey._identity.summary import Summary
 from graphkey._store.checksums import checksummed, read_checksummed
 from graphkey._store.counters import Counters
-from graphkey._store.directory import CacheDirectory
+from graphkey._store.directory import CacheDirectory, set_mode
 from graphkey._version import __version__
 
 T = TypeVar("T")
@@ -49,18 +49,31 @@ class Alias(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """An `Unsupported` failure, and when it happened."""
+    """An `Unsupported` failure, when it happened, and how long it holds."""
 
     label: str
     reason: str
     size: int
     time: float
+    seconds: float
+
+
+class Eviction(NamedTuple):
+    """How often an entry that was in use had to make room, and for which key the last time."""
+
+    times: int
+    time: float
+    by: str
+    size: int
+    told: bool = False
 
 
 # By the device and inode of a model's file.
 MEMOS = Kind("memos", lambda held: Memo(held[0], held[1], held[2], Summary(*held[3])))
 # By the digest of raw bytes.
 ALIASES = Kind("aliases", lambda held: Alias(held[0], held[1] and Summary(*held[1])))
+# By the digest of a model's own file: its summary without digests.
+OUTLINES = Kind("outlines", lambda held: Summary(*held))
 # By key: the stamp and digest of each file, when all its bytes were last checked.
 CHECKED = Kind[list[list[int | str]]]("checked", list)
 # By key: the digest of the manifest whose artifact agreed with a fresh compile.
@@ -69,12 +82,25 @@ VERIFIED = Kind("verified", str, lasting=True)
 REFUSED = Kind("refused", lambda held: Refusal(*held))
 # By key: why its entry was removed, as a label for the next miss.
 GONE = Kind("gone", str, lasting=True)
+# By key.
+EVICTED = Kind("evicted", lambda held: Eviction(*held), lasting=True)
 # By a model's architecture, name or digest: the keys of its entries, or of its pieces.
 RELATED = Kind[list[str]]("related", list, lasting=True)
 # By remote and activity: when it last failed.
 RESTING = Kind("resting", float)
 
-KINDS: tuple[Kind[Any], ...] = (MEMOS, ALIASES, CHECKED, VERIFIED, REFUSED, GONE, RELATED, RESTING)
+KINDS: tuple[Kind[Any], ...] = (
+    MEMOS,
+    ALIASES,
+    OUTLINES,
+    CHECKED,
+    VERIFIED,
+    REFUSED,
+    GONE,
+    EVICTED,
+    RELATED,
+    RESTING,
+)
 
 
 class Hints:
@@ -85,6 +111,7 @@ class Hints:
             # A cache baked into an image has new inodes, so its own memos no longer apply.
             with contextlib.suppress(OSError, StoreError):
                 self._directories.insert(0, CacheDirectory.temporary())
+        self.directory = self._directories[0]  # where they are written
 
     def get(self, kind: Kind[T], subject: str) -> T | None:
         name = _name(kind, subject)
@@ -105,19 +132,21 @@ class Hints:
     def put(self, kind: Kind[T], subject: str, value: T) -> None:
         from graphkey._base.atomic import whole_file
 
-        directory, name = self._directories[0], _name(kind, subject)
+        directory, name = self.directory, _name(kind, subject)
         data, mode = checksummed([name, value]), directory.file_mode
         with contextlib.suppress(OSError, StoreError):
-            with whole_file(directory.folder(kind.folder) / name, mode=mode(), sync=False) as file:
+            path = directory.folder(kind.folder) / name
+            grown = len(data) - (path.stat().st_size if path.exists() else 0)
+            with whole_file(path, mode=mode(), sync=False) as file:
                 if directory.shared:
-                    os.chmod(file.name, mode())
+                    set_mode(file.name, mode())
                 file.write(data)
-            Counters(directory, "usage").add({"bytes": len(data)})
+            Counters(directory, "usage").add({"bytes": grown})
             self.written = True
 
     def forget(self, kind: Kind[Any], subject: str) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._directories[0].path(kind.folder, _name(kind, subject)))
+            os.unlink(self.directory.path(kind.folder, _name(kind, subject)))
 
 
 def _name(kind: Kind[Any], subject: str) -> str:

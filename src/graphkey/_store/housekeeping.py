@@ -1,131 +1,62 @@
-"""Lists, checks and trims a store. Only names that graphkey gives are ever deleted."""
-
-from __future__ import annotations
+"""Checks and trims a store. Only names that graphkey gives are ever deleted."""
 
 import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphkey._base.atomic import PARTIAL_SUFFIX
 from graphkey._base.errors import StoreError
-from graphkey._store import hints, scratch
+from graphkey._store import attempts, hints, scratch, shared
 from graphkey._store.entries import Store
+from graphkey._store.hints import EVICTED, Eviction
+from graphkey._store.listing import EntryInfo, Footprint, Held, children, list_held, tree_size
 from graphkey._store.manifest import DIGEST_PATTERN
 
 _DAY = 24 * 3600
 _HINT_LIFETIME = 30 * _DAY
+_IN_USE_SECONDS = 7 * _DAY
 _HINT_NAME = re.compile(rf"{DIGEST_PATTERN}|\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}")
-
-
-@dataclass(frozen=True, slots=True)
-class EntryInfo:
-    """One entry. Times are seconds since the epoch; `problem` is set if it is damaged.
-
-    `proof` is "proved" if the artifact ran like the fresh compile, or "unproved: " and the reason.
-    It is empty for a backend whose artifacts are not proved.
-    """
-
-    key: str
-    source: str
-    backend: str
-    size: int
-    created: float
-    last_used: float
-    compile_seconds: float
-    problem: str | None = None
-    proof: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Stats:
-    directory: str
-    entries: int
-    size: int
-    max_size: int
-    hits: int
-    misses: int
-    bypasses: int
-    miss_reasons: dict[str, int]
-    bypass_reasons: dict[str, int]
-    seconds_saved: float
+# A full cache is listed once for many misses: small things go until this share of it is free.
+_HEADROOM, _SMALL = 0.1, 0.01
 
 
 @dataclass(frozen=True, slots=True)
 class Removal:
-    """The entries that went, and the bytes freed with hints and leftovers counted in."""
+    """The entries that went, and the bytes freed with hints and leftovers counted in.
+
+    `stuck` lists the entries that should have gone, but could not be removed.
+    """
 
     entries: list[EntryInfo]
     freed_bytes: int
-
-
-def list_entries(store: Store, *, verify: bool = False) -> list[EntryInfo]:
-    """Most recently used first."""
-    listed = []
-    for child in _children(store.directory.path("entries"), re.compile(DIGEST_PATTERN)):
-        with contextlib.suppress(OSError):
-            if info := _describe(store, child.name, child.stat(follow_symlinks=False), verify):
-                listed.append(info)
-    return sorted(listed, key=lambda info: -info.last_used)
-
-
-def _describe(store: Store, digest: str, status: os.stat_result, verify: bool) -> EntryInfo | None:
-    entry, problem = None, None
-    try:
-        entry = store.read(digest)
-        if entry is None or (verify and store.find(digest, trust_stamps=False) is None):
-            return None
-    except StoreError as error:
-        problem = str(error)
-    if entry is None:
-        size = _tree_size(Path(store.directory.path("entries", digest)))
-        return EntryInfo(digest, "", "", size, status.st_mtime, status.st_mtime, 0.0, problem)
-    manifest = entry.manifest
-    return EntryInfo(
-        key=digest,
-        source=manifest.source.get("name", ""),
-        backend=manifest.key.get("backend", ""),
-        size=manifest.size + entry.stamp.size,
-        created=manifest.created,
-        last_used=status.st_mtime,
-        compile_seconds=manifest.compile_seconds,
-        problem=problem,
-        proof=manifest.proof,
-    )
-
-
-def stats(store: Store, max_size: int) -> Stats:
-    totals = store.statistics.totals()
-    entries = list_entries(store)
-
-    def reasons(outcome: str) -> dict[str, int]:
-        named = (name.partition(" ") for name in sorted(totals))
-        return {
-            why: int(totals[f"{kind} {why}"]) for kind, _, why in named if kind == outcome and why
-        }
-
-    return Stats(
-        directory=store.directory.named,
-        entries=len(entries),
-        size=sum(info.size for info in entries),
-        max_size=max_size,
-        hits=sum(reasons("hit").values()),
-        misses=sum(reasons("miss").values()),
-        bypasses=sum(reasons("bypass").values()),
-        miss_reasons=reasons("miss"),
-        bypass_reasons=reasons("bypass"),
-        seconds_saved=round(totals.get("seconds_saved", 0.0), 3),
-    )
+    stuck: list[EntryInfo] = field(default_factory=list)
 
 
 def verify(store: Store, *, dry_run: bool) -> list[EntryInfo]:
-    entries = list_entries(store, verify=True)
+    entries = [held.info for held in list_held(store, verify=True)]
     for info in entries:
         if info.problem and not dry_run:
             store.remove(info.key, "damaged")
     return entries
+
+
+def remove(store: Store, keys: set[str], *, dry_run: bool) -> Removal:
+    entries = list_held(store)
+    footprint, freed = Footprint(entries), 0
+    gone: list[EntryInfo] = []
+    stuck: list[EntryInfo] = []
+    for held in (each for each in entries if each.info.key in keys):
+        if dry_run or store.remove(held.info.key, "removed"):
+            gone.append(held.info)
+            freed += footprint.remove(held)
+        else:
+            stuck.append(held.info)
+    if not dry_run:
+        store.usage.add({"bytes": -freed})
+    return Removal(gone, freed, stuck)
 
 
 def prune(
@@ -136,34 +67,50 @@ def prune(
     dry_run: bool = False,
     keep: str = "",
     why: str | None = "evicted",
+    headroom: float = 0.0,
 ) -> Removal:
     """Remove what is too old, then the least recently used until the rest fits."""
-    now = store.clock()
-    freed = _remove_leftovers(store, dry_run=dry_run)
-    items: list[tuple[float, int, EntryInfo | Path]] = [
-        (info.last_used, info.size, info) for info in list_entries(store)
+    now, entries = store.clock(), list_held(store)
+    freed, footprint = _remove_leftovers(store, dry_run=dry_run), Footprint(entries)
+    items: list[tuple[float, int, Held | Path]] = [
+        (held.info.last_used, held.info.size, held) for held in entries
     ]
-    items += _small_files(store, now)
-    total = sum(size for _, size, _ in items)
-    removed = []
-    for last_used, size, item in sorted(items, key=lambda item: item[0]):
-        unwanted = max_size is not None and (total > max_size or max_size == 0)
-        unwanted |= max_age is not None and now - last_used > max_age
+    items += (small := [*_small_files(store, now)])
+    total = footprint.size + (hint_bytes := sum(size for _, size, _ in small))
+    # Hints that take little room go last, as their bytes would not save an entry.
+    hints_last = hint_bytes < _HEADROOM * (max_size or 0)
+    items.sort(key=lambda item: (hints_last and isinstance(item[2], Path), item[0]))
+    headroom = headroom if max_size and total > max_size else 0
+    removed: list[EntryInfo] = []
+    stuck: list[EntryInfo] = []
+    for last_used, size, item in items:
+        unwanted = max_age is not None and now - last_used > max_age
+        if max_size is not None:
+            limit = max_size * (1 - headroom if size < _SMALL * max_size else 1)
+            limit = max_size if hints_last and isinstance(item, Path) else limit
+            unwanted |= total > limit or max_size == 0
         if isinstance(item, Path):
             if not (unwanted or now - last_used > _HINT_LIFETIME) or not _unlink(item, dry_run):
                 continue
-        elif item.key != keep and (unwanted or item.problem):
-            if not (dry_run or store.remove(item.key, "damaged" if item.problem and why else why)):
-                continue
-            removed.append(item)
+        elif (info := item.info).key == keep or not (unwanted or info.problem):
+            continue
+        elif dry_run or store.remove(info.key, "damaged" if info.problem and why else why):
+            removed.append(info)
+            size = footprint.remove(item)
+            if keep and now - last_used < _IN_USE_SECONDS:
+                _note_eviction(store, info.key, size, keep)
         else:
+            if os.path.lexists(store.directory.path("entries", info.key)):
+                stuck.append(info)
             continue
         total -= size
         freed += size
     if not dry_run and os.path.isdir(store.directory.path()):
+        gone = {info.key for info in removed}
+        _trim_index(store, [held for held in entries if held.info.key not in gone], now)
         store.usage.reset()
         store.usage.add({"bytes": total, "swept": now})
-    return Removal(removed, freed)
+    return Removal(removed, freed, stuck)
 
 
 def clear(store: Store) -> Removal:
@@ -182,36 +129,49 @@ def tidy(store: Store, max_size: int, keep: str = "") -> None:
         usage = store.usage.totals()
         over = max_size and usage.get("bytes", 0) > max_size
         if over or not 0 <= store.clock() - usage.get("swept", 0) < _DAY:
-            prune(store, max_size or None, keep=keep)
+            prune(store, max_size or None, keep=keep, headroom=_HEADROOM)
 
 
 def _remove_leftovers(store: Store, *, dry_run: bool) -> int:
     freed = 0
     for path in scratch.leftovers(store.directory, store.clock()):
         with contextlib.suppress(OSError):
-            size = _tree_size(path)
+            size = tree_size(path)
             if not dry_run:
                 scratch.discard(store.directory, path)
             freed += size
     return freed
 
 
+def _note_eviction(store: Store, key: str, size: int, by: str) -> None:
+    now, last = store.clock(), store.hints.get(EVICTED, key)
+    times = last.times if last and now - last.time < _IN_USE_SECONDS else 0
+    store.hints.put(EVICTED, key, Eviction(times + 1, now, by, size))
+
+
+def _trim_index(store: Store, entries: list[Held], now: float) -> None:
+    digests = set[str]().union(*(held.digests for held in entries))
+    for child in children(store.directory.path(shared.FOLDER), _HINT_NAME):
+        with contextlib.suppress(OSError):
+            # One that is newer than the listing belongs to an entry that the listing lacks.
+            if child.name not in digests and child.stat().st_mtime < now:
+                os.unlink(child.path)
+
+
 def _small_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
-    for kind in (*(kind.folder for kind in hints.KINDS), "unsent", "locks", "ledgers"):
-        for child in _children(store.directory.path(kind), _HINT_NAME):
+    for kind in (
+        *(kind.folder for kind in hints.KINDS),
+        attempts.FOLDER,
+        "unsent",
+        "locks",
+        "ledgers",
+    ):
+        for child in children(store.directory.path(kind), _HINT_NAME):
             with contextlib.suppress(OSError):
                 status = child.stat(follow_symlinks=False)
                 # Deleting a lock in use would only let a second process compile, but why let it.
                 if kind != "locks" or now - status.st_mtime > _DAY:
                     yield status.st_mtime, status.st_size, Path(child.path)
-
-
-def _children(folder: str, pattern: re.Pattern[str]) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as children:
-            return [child for child in children if pattern.fullmatch(child.name)]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
 
 
 def _unlink(path: Path, dry_run: bool) -> bool:
@@ -221,9 +181,3 @@ def _unlink(path: Path, dry_run: bool) -> bool:
     except OSError:
         return False
     return True
-
-
-def _tree_size(folder: Path) -> int:
-    if folder.is_symlink():
-        return 0
-    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())

@@ -2,36 +2,102 @@
 
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import filelock
 
+from graphkey._base.digest import hex_digest
 from graphkey._base.errors import StoreError
+from graphkey._base.threads import spare
+from graphkey._store.directory import set_mode
 from graphkey._store.entries import Store
+from graphkey._store.scratch import process_space
 
 _POLL_SECONDS = 0.02
+# A builder that shows no sign of life for this long is not waited for.
+SILENCE_SECONDS = 60.0
 
 
 @contextlib.contextmanager
-def building(store: Store, digest: str, timeout: float) -> Iterator[None]:
-    """Wait until the lock is ours, the entry is there, locks prove useless, or time is up."""
-    deadline, entry = time.monotonic() + timeout, store.directory.path("entries", digest)
+def building(store: Store, digest: str, timeout: float) -> Iterator[bool]:
+    """Wait until the lock is ours, the entry is there, locks prove useless, or time is up.
+
+    Gives True if the builder that was waited for ended by its own will. If that left no entry, the
+    next one would fail too, and the waiters must not try in turn.
+    """
+    gave_up = False
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError, StoreError):
-            lock = filelock.FileLock(
-                store.directory.folder("locks") / digest, mode=store.directory.file_mode()
+            folder = store.directory.folder("locks")
+            lock = filelock.FileLock(folder / digest, mode=store.directory.file_mode())
+            pulse = folder / hex_digest(f"builder {digest}".encode())
+            waited = _wait(lock, pulse, store.directory.path("entries", digest), timeout)
+            gave_up = lock.is_locked and waited and not pulse.exists()
+            if gave_up:
+                _release(lock)
+            elif lock.is_locked:
+                stack.callback(_release, lock)
+                stack.enter_context(_beating(pulse, store.directory.file_mode()))
+        yield gave_up
+
+
+def _wait(lock: filelock.BaseFileLock, pulse: Path, entry: str, timeout: float) -> bool:
+    """Returns whether somebody else had the lock."""
+    began = changed = time.monotonic()
+    waited, last_sign = False, None
+    # A forked child can keep a lock alive after its builder is done, hence the look at the entry.
+    while not os.path.isdir(entry):
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire(blocking=False)
+            break
+        waited, now = True, time.monotonic()
+        if (sign := _sign_of_life(pulse)) != last_sign:
+            last_sign, changed = sign, now
+        if now - began > timeout or now - changed > SILENCE_SECONDS:
+            break
+        time.sleep(_POLL_SECONDS)
+    return waited
+
+
+def _sign_of_life(pulse: Path) -> list[object]:
+    """A compiler that holds the interpreter's lock stops the pulse, but not its CPU time."""
+    sign: list[object] = []
+    with contextlib.suppress(OSError, ValueError):
+        sign.append(pulse.stat().st_mtime_ns)
+        space, process = pulse.read_bytes().split()
+        if space.decode() == process_space():
+            sign += (
+                Path(f"/proc/{int(process)}/stat").read_bytes().rpartition(b")")[2].split()[11:15]
             )
-            # A forked child can keep a lock alive after its builder is done, hence the second test.
-            while time.monotonic() <= deadline and not os.path.isdir(entry):
-                try:
-                    lock.acquire(blocking=False)
-                except filelock.Timeout:
-                    time.sleep(_POLL_SECONDS)
-                else:
-                    stack.callback(_release, lock)
-                    break
+    return sign
+
+
+@contextlib.contextmanager
+def _beating(pulse: Path, mode: int) -> Iterator[None]:
+    """The file is touched while the builder lives, and stays behind only if it dies."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(SILENCE_SECONDS / 10):
+            with contextlib.suppress(OSError):
+                os.utime(pulse)
+
+    with contextlib.suppress(OSError):
+        pulse.touch(mode)
+        set_mode(pulse, mode)
+        pulse.write_text(f"{process_space()} {os.getpid()}", encoding="ascii")
+    thread = spare(beat, "graphkey-pulse")
+    try:
         yield
+    finally:
+        ended.set()
+        if thread:
+            thread.join()
+        with contextlib.suppress(OSError):
+            pulse.unlink()
 
 
 def _release(lock: filelock.BaseFileLock) -> None:

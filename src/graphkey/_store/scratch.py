@@ -1,6 +1,7 @@
 """The `staging` folder: where things lie on their way into the store, and on their way out."""
 
 import contextlib
+import errno
 import os
 import platform
 import re
@@ -16,13 +17,19 @@ _NAME = re.compile(r"([0-9a-f]{16})-(\d{1,9})-[0-9a-f]{16}")
 
 def new_path(directory: CacheDirectory) -> Path:
     """Its name says which process it belongs to."""
-    return directory.folder("staging") / f"{_process_space()}-{os.getpid()}-{os.urandom(8).hex()}"
+    return directory.folder("staging") / f"{process_space()}-{os.getpid()}-{os.urandom(8).hex()}"
 
 
 def discard(directory: CacheDirectory, path: str | Path) -> None:
     """By a rename first, so that nobody sees it half deleted."""
     moved = new_path(directory)
-    os.rename(path, moved)
+    try:
+        os.rename(path, moved)
+    except OSError as error:
+        # A folder in a container image cannot be moved. Half deleted, an entry counts as damaged.
+        if error.errno not in (errno.EXDEV, errno.ENOSPC, errno.EDQUOT):
+            raise
+        shutil.rmtree(path)
     delete(moved)
 
 
@@ -47,7 +54,7 @@ def _abandoned(path: Path, now: float) -> bool:
     if match is None:
         return False
     # On Windows, os.kill has no harmless signal.
-    if match[1] == _process_space() and os.name != "nt":
+    if match[1] == process_space() and os.name != "nt":
         try:
             os.kill(int(match[2]), 0)
         except OSError as error:
@@ -59,7 +66,7 @@ def _abandoned(path: Path, now: float) -> bool:
         return False
 
 
-def _process_space() -> str:
+def process_space() -> str:
     """A name for the processes whose ids mean the same to this one."""
     namespace = ""
     with contextlib.suppress(OSError):

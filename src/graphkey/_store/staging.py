@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import stat
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -14,13 +12,14 @@ from typing import Any
 
 from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests
-from graphkey._base.errors import GraphkeyError, StoreError
+from graphkey._base.errors import StoreError
 from graphkey._base.failures import check_size
-from graphkey._base.threads import started
+from graphkey._store.directory import set_mode
 from graphkey._store.entries import ARTIFACT, MANIFEST, SIGNATURE, UNSIGNED, Entry, Store
 from graphkey._store.hints import GONE
 from graphkey._store.manifest import Manifest, check_file_names, key_digest
 from graphkey._store.scratch import delete, new_path
+from graphkey._store.shared import SharedFiles
 
 # 2001-01-01. A file's own mtime is of no use, and one far in the past shows any later write.
 _BACKDATED_NS = 978_307_200 * 10**9
@@ -30,8 +29,8 @@ class Staging:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._folder = new_path(store.directory)
-        self._hashing: threading.Thread | None = None
-        self._digests: dict[tuple[str, Stamp], bytes] = {}
+        self._digests: dict[tuple[Path, tuple[int, ...]], bytes] = {}  # by stamp, less its ctime
+        self.shared = SharedFiles(store)
         self.entry = self._folder / "entry"
         self.artifact = self.entry / ARTIFACT
         self.scratch = self._folder / "scratch"
@@ -48,14 +47,12 @@ class Staging:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._hashing:
-            self._hashing.join()
         delete(self._folder)
 
     def empty(self) -> None:
         """Make room for another attempt."""
-        if self._hashing:
-            self._hashing.join()
+        self._digests.clear()  # a new file can get an old one's inode, and all have one mtime
+        self.shared = SharedFiles(self._store)
         for folder in (self.artifact, self.scratch):
             delete(folder)
             folder.mkdir(mode=self._store.directory.folder_mode())
@@ -67,44 +64,44 @@ class Staging:
             status = path.lstat()
             if stat.S_ISDIR(status.st_mode):
                 mode = directory.folder_mode()
-            elif stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+            elif (
+                status.st_dev,
+                status.st_ino,
+            ) in self.shared.inodes and status.st_mtime_ns == _BACKDATED_NS:
+                continue
+            elif stat.S_ISREG(status.st_mode) and (
+                status.st_nlink == 1 or (status.st_dev, status.st_ino) in self.shared.inodes
+            ):
                 mode = directory.file_mode() | (status.st_mode & 0o111)
                 os.utime(path, ns=(_BACKDATED_NS, _BACKDATED_NS))
             else:
                 raise StoreError(f"{path.name} is a link, and an artifact must be self-contained")
-            with contextlib.suppress(PermissionError):  # FAT and some network disks have no modes
-                os.chmod(path, mode)
+            set_mode(path, mode)
 
-    def start_hashing(self) -> None:
-        """Finish the files, and hash them while the caller loads them."""
+    def share_files(self) -> None:
+        """Finish the files, and link those that other entries hold, so that all map one copy."""
         self.finish_files()
-
-        def hash_early() -> None:
-            with contextlib.suppress(OSError, GraphkeyError):  # `files` will meet it again
-                self._hash()
-
-        self._hashing = started(hash_early, "graphkey-hash")
+        files = self.files()
+        self.shared.merge(self.artifact, files)
+        for name, file in files.items():
+            stamp = Stamp.of((self.artifact / name).stat())
+            self._digests[self.artifact / name, stamp[:-1]] = bytes.fromhex(file["digest"])
 
     def files(self) -> dict[str, dict[str, Any]]:
-        if self._hashing:
-            self._hashing.join()
+        """Called again after a load, it reads only what that load has written."""
+        paths = sorted(path for path in self.artifact.rglob("*") if path.is_file())
+        blobs = [FileBlob.at(path) for path in paths]
+        new = [b for b in blobs if (Path(b.path), b.stamp[:-1]) not in self._digests]
+        hashed = dict(zip(new, content_digests(new), strict=True))
         described = {
-            Path(blob.path).relative_to(self.artifact).as_posix(): {
+            path.relative_to(self.artifact).as_posix(): {
                 "size": blob.size,
-                "digest": self._digests[blob.path, blob.stamp].hex(),
+                "digest": (hashed.get(blob) or self._digests[path, blob.stamp[:-1]]).hex(),
             }
-            for blob in self._hash()  # again, for whatever loading has changed
+            for path, blob in zip(paths, blobs, strict=True)
         }
         check_file_names(described)
         return described
-
-    def _hash(self) -> list[FileBlob]:
-        paths = sorted(path for path in self.artifact.rglob("*") if path.is_file())
-        blobs = [FileBlob.at(path) for path in paths]
-        new = [blob for blob in blobs if (blob.path, blob.stamp) not in self._digests]
-        for blob, digest in zip(new, content_digests(new), strict=True):
-            self._digests[blob.path, blob.stamp] = digest
-        return blobs
 
     def check_room(self) -> None:
         """Raise the OSError that a compiler may have hidden behind an error of its own."""
@@ -125,15 +122,17 @@ class Staging:
         for name, content in ((MANIFEST, encoded), (SIGNATURE, signature)):
             if content:
                 (self.entry / name).write_bytes(content)
-                with contextlib.suppress(PermissionError):
-                    os.chmod(self.entry / name, store.directory.file_mode())
+                set_mode(self.entry / name, store.directory.file_mode())
+        statuses = ((self.artifact / name).stat() for name in manifest.files)
+        new_bytes = sum(s.st_size for s in statuses if not self.shared.is_counted(s))
         try:
             self.entry.rename(store.directory.folder("entries") / digest)
         except OSError:
             if other := store.find(digest):
                 return other
             raise
-        store.usage.add({"bytes": manifest.size + len(encoded)})
+        store.usage.add({"bytes": len(encoded) + new_bytes})
+        self.shared.register(digest, manifest.files)
         store.hints.forget(GONE, digest)
         store.relate(manifest)
         entry = store.read(digest)
@@ -150,7 +149,7 @@ def amend(store: Store, digest: str, change: Callable[[Path], None], max_size: i
             return False
         shutil.copytree(entry.artifact, staging.artifact, dirs_exist_ok=True)
         change(staging.artifact)
-        staging.finish_files()
+        staging.share_files()
         manifest = entry.manifest._replace(files=staging.files(), created=store.clock())
         check_size(manifest.size, max_size)
         # Part of it still comes from elsewhere, and no signature covers the whole.

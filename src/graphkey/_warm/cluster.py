@@ -91,6 +91,10 @@ class _Cluster:
         ):
             state.last_seen = time.monotonic()
             return None
+        if future is not None and future.status == "error":
+            error = future.exception(timeout=_CONNECT_SECONDS)
+            if type(error).__name__ not in ("KilledWorker", "NoValidWorkerError"):
+                return {"status": "failed", "detail": f"the cluster refused it: {one_line(error)}"}
         # Dask would wait for ever for a worker that a task is tied to, so the task is tied anew.
         able = [
             w
@@ -102,7 +106,7 @@ class _Cluster:
             state.future = None
         if able and state.attempts < _ATTEMPTS:
             job = self._jobs[index]
-            state.future = self._client.submit(in_subprocess, job, workers=able, pure=False)
+            state.future = self._client.submit(_by_value(), job, workers=able, pure=False)
             state.workers, state.attempts = able, state.attempts + 1
         elif able or time.monotonic() - state.last_seen > REPLACEMENT_SECONDS:
             return {"status": "failed", "detail": "the workers of this kind died"}
@@ -127,3 +131,14 @@ async def _answer(questions: list[str]) -> dict[str, dict[str, Any]]:
     import asyncio
 
     return {text: await asyncio.to_thread(in_subprocess, json.loads(text)) for text in questions}
+
+
+def _by_value() -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """The scheduler unpickles each task. An inner function does not make it import graphkey."""
+
+    def warm(job: dict[str, Any]) -> dict[str, Any]:
+        from graphkey._warm import worker
+
+        return worker.in_subprocess(job)
+
+    return warm

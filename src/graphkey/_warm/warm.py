@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from graphkey._base.digest import usable_cores
+from graphkey._base.resources import usable_cores
 from graphkey._base.settings import Settings
 from graphkey._warm.cluster import Report, run_on_cluster
 from graphkey._warm.manifest import read_manifest

@@ -13,7 +13,7 @@ import numpy as np
 from iree.runtime.version import VERSION as RUNTIME_VERSION
 
 from graphkey._backends.hardware import cpu
-from graphkey._backends.protocol import Backend, Details
+from graphkey._backends.protocol import Backend, Cost, Details
 from graphkey._backends.request import Request, check_inputs
 from graphkey._base.errors import missing_extra
 
@@ -73,6 +73,9 @@ class Iree(Backend):
 
     def supports(self, domain: str, operator: str) -> bool:
         return domain == "" and not _UNSUPPORTED.fullmatch(operator)
+
+    def cost(self, request: Request) -> Cost:
+        return Cost(disk=request.summary.weight_bytes)
 
     def build(self, request: Request, folder: Path) -> None:
         try:

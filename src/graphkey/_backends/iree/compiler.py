@@ -10,6 +10,7 @@ from iree.compiler.extras import onnx_importer
 
 from graphkey._backends.request import Request
 from graphkey._frontends.onnx.encoder import Encoder
+from graphkey._frontends.onnx.growth import check_inferable
 from graphkey._frontends.onnx.inference import graphs_in, upgraded
 from graphkey._graph.model import Model
 
@@ -29,6 +30,7 @@ def compile_model(request: Request, entry_point: str, flags: list[str], output: 
 
 def _prepared(model: Model) -> Any:
     """onnx's passes copy the model several times and stop at 2 GB, so the weights join last."""
+    check_inferable(model)
     for graph in model.graphs():
         for tensor in graph.tensors():
             tensor.sparse = None

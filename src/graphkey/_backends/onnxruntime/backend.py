@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import onnxruntime
 
 from graphkey._backends.hardware import cpu, float_mode
-from graphkey._backends.onnxruntime import optimized, providers
+from graphkey._backends.onnxruntime import forms, optimized, providers
 from graphkey._backends.onnxruntime.options import CONFIG, DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.sessions import (
     FLUSH_DENORMALS,
@@ -20,7 +20,7 @@ from graphkey._backends.onnxruntime.sessions import (
     run_session,
     settle_float_mode,
 )
-from graphkey._backends.protocol import Backend, Details, Made, Recipe
+from graphkey._backends.protocol import Backend, Cost, Details, Made, Recipe
 from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError
 from graphkey._base.paths import as_path
@@ -55,6 +55,24 @@ class OnnxRuntime(Backend):
         from graphkey._backends.onnxruntime.parsing import parse_setup
 
         return parse_setup(options)
+
+    def packed_options(self, options: Setup, *, packed: bool) -> Setup:
+        return options if options.for_export else options._replace(packed=packed)
+
+    def export_options(self, options: Setup) -> Setup:
+        return options._replace(for_export=True, packed=None)
+
+    def keyed_model(self, request: Request) -> Mapping[str, str]:
+        summary, setup = request.summary, request.options
+        keyed = {"model": summary.model} | ({"sharing": summary.sharing} if summary.sharing else {})
+        # Only where these choose another artifact than the default one.
+        if setup.for_export and (
+            forms.is_shareable(summary) or summary.facts.get("may fold larger")
+        ):
+            keyed["option layout"] = "for export"
+        elif setup.packed is False and forms.packs_by_default(summary):
+            keyed["option share_packed"] = "False"
+        return keyed
 
     def keyed_options(self, options: Setup) -> Mapping[str, str]:
         return options.keyed()
@@ -91,6 +109,12 @@ class OnnxRuntime(Backend):
 
     def supports(self, domain: str, operator: str) -> bool:
         return domain in ("", "ai.onnx.ml", "com.microsoft")
+
+    def cost(self, request: Request) -> Cost:
+        return forms.cost(request)
+
+    def why_pointless(self, request: Request) -> str:
+        return forms.why_pointless(request)
 
     def recipes(self, request: Request) -> Iterable[Recipe]:
         accelerators = providers.accelerators(request.options.providers, request.options.plugin)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
-from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
+from graphkey._backends.onnxruntime import forms
+from graphkey._backends.onnxruntime.options import DATA_FOLDER, SAVE_PACKED, Setup
 from graphkey._backends.onnxruntime.sessions import interface, open_session, quiet_options
 from graphkey._backends.protocol import Details, Recipe
 from graphkey._backends.request import Request
@@ -19,14 +20,8 @@ from graphkey._base.blob import MemoryBlob
 if TYPE_CHECKING:
     from pathlib import Path
 
-# Flatbuffers address 2 GB, and optimizing can add to a model.
-_ORT_MAX_BYTES = 1_800_000_000
 # No source is likely to have a data file of this name, so a leftover reference fails to load.
 _DATA_NAME = "graphkey-weights.bin"
-_FIRST_VERSION_THAT_MAPS = (1, 26)
-# An `.ort` loads its nodes sooner. Where weights outweigh those, ONNX loads as soon, in less
-# memory, and is written in two thirds of the time.
-_HEAVY_BYTES, _HEAVY_BYTES_A_NODE = 32_000_000, 100_000
 
 
 def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
@@ -39,24 +34,9 @@ def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
     plain: Details = {}
     return [
         functools.partial(_save, form, upgrade, plain)
-        for form in _forms(request, on_cpu=on_cpu)
+        for form in forms.ranked(request, on_cpu=on_cpu)
         for upgrade in upgrades
     ]
-
-
-def _forms(request: Request, *, on_cpu: bool) -> list[str]:
-    """The forms that would behave as the model does, best first."""
-    summary, asked = request.summary, request.options.form
-    possible = ["ort", "onnx"] if on_cpu and request.source.size < _ORT_MAX_BYTES else ["onnx"]
-    if asked:
-        return [form for form in possible if form == asked]
-    # Unseeded random operators take their seed from their node's index, which only `.ort` keeps.
-    if summary.draws:
-        return [form for form in possible if form == "ort"]
-    # An `.ort` that is not mapped loads more slowly than no artifact at all.
-    maps = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= _FIRST_VERSION_THAT_MAPS
-    heavy = summary.weight_bytes > max(_HEAVY_BYTES, _HEAVY_BYTES_A_NODE * summary.node_count)
-    return possible if maps and not heavy else possible[::-1]
 
 
 @contextlib.contextmanager
@@ -78,7 +58,9 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
         "session.optimized_model_external_initializers_file_name": _DATA_NAME,
         "session.optimized_model_external_initializers_min_size_in_bytes": str(least_bytes),
     }
-    if "session.save_external_prepacked_constant_initializers" not in setup.config:
+    if form == "onnx" and forms.packs(request):
+        config[SAVE_PACKED] = "1"
+    elif SAVE_PACKED not in setup.config:
         # This session never runs, so packing weights for its kernels would be wasted.
         config["session.disable_prepacking"] = "1"
     if upgrade or request.shapes:
@@ -94,6 +76,11 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
         session = open_session(given, setup, options)
     if not upgrade:
         plain |= interface(session)
+    del session
+    if form == "onnx" and forms.splits(request):
+        from graphkey._backends.onnxruntime.splitting import split_weights
+
+        split_weights(folder / "model.onnx", _DATA_NAME)
     return {"form": form, "interface": plain}
 
 

@@ -30,6 +30,7 @@ from graphkey._base.errors import UncacheableError
 CONFIG = "add_session_config_entry"
 DEVICES = "add_provider_for_devices"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+SAVE_PACKED = "session.save_external_prepacked_constant_initializers"
 
 # These shape how a session runs, not what it is made of. They are applied on every load.
 _RUN_TIME = frozenset(
@@ -63,6 +64,12 @@ _RUN_TIME_VARIABLES = (
 class OpaqueOptionsError(UncacheableError):
     worth_a_warning = True  # one word fixes it
 
+    def __init__(self) -> None:
+        super().__init__(
+            "an onnxruntime.SessionOptions hides what was set on it. "
+            "Use graphkey.SessionOptions instead"
+        )
+
 
 class Setup(NamedTuple):
     properties: dict[str, Any]
@@ -72,6 +79,8 @@ class Setup(NamedTuple):
     opaque: Any = None  # the caller's SessionOptions, if its history is unknown
     form: str = ""  # "ort" or "onnx", for a caller who needs the artifact to be one of them
     plugin: str = ""  # the provider whose devices were added to the options
+    packed: bool | None = None  # the `share_packed` setting
+    for_export: bool = False  # with one data file at most, and no packed weights
 
     @classmethod
     def of_session(
@@ -98,15 +107,9 @@ class Setup(NamedTuple):
     def config(self) -> dict[str, str]:
         return dict(arguments for name, arguments in self.calls if name == CONFIG)
 
-    def require_history(self) -> None:
-        if self.opaque is not None:
-            raise OpaqueOptionsError(
-                "an onnxruntime.SessionOptions hides what was set on it. "
-                "Use graphkey.SessionOptions instead"
-            )
-
     def keyed(self) -> dict[str, str]:
-        self.require_history()
+        if self.opaque is not None:
+            raise OpaqueOptionsError
         config = self.config
         asked = [name for name in _NEEDS_COMPILE if config.get(name, "0") not in ("", "0")]
         if asked or self.properties["optimized_model_filepath"]:
@@ -139,6 +142,8 @@ class Setup(NamedTuple):
                 for name, value in effective_options(provider, options).items()
                 if name not in RUN_TIME_OPTIONS
             }
+        if self.packed:
+            keyed["share_packed"] = "True"
         if self.form:
             keyed["artifact_format"] = self.form
         if self.disabled_optimizers:

@@ -2,15 +2,14 @@
 
 import functools
 import io
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import openvino
 
 from graphkey._backends.intel import VIRTUAL_DEVICES, describe_device
+from graphkey._backends.openvino.mappings import import_mapped
 from graphkey._backends.openvino.properties import (
     OWN_CACHE,
     keyed_history,
@@ -18,9 +17,10 @@ from graphkey._backends.openvino.properties import (
     set_properties,
 )
 from graphkey._backends.openvino.recording import MethodCall, compile_natively, history
-from graphkey._backends.protocol import Backend, Details, Made
+from graphkey._backends.protocol import Backend, Cost, Details, Made
 from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError
+from graphkey._base.paths import utf8_path
 
 _BLOB = "model.blob"
 _HARMLESS_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE")
@@ -28,10 +28,6 @@ _UNSUPPORTED = frozenset(
     """Bernoulli Det Optional OptionalGetElement OptionalHasElement RegexFullMatch SequenceMap
     StringConcat StringNormalizer StringSplit TfIdfVectorizer""".split()
 )
-
-# An imported model reads its weights from the mapping but does not keep it alive, and an infer
-# request can outlive every Python object that could. So each file stays mapped, once, for good.
-_mapped: dict[tuple[int, int], Any] = {}
 
 
 class _UnwatchedCoreError(UncacheableError):
@@ -105,6 +101,11 @@ class OpenVino(Backend):
         )
         return options if chosen else options | {"NUM_STREAMS": "0"}
 
+    def cost(self, request: Request) -> Cost:
+        # The fresh model, its export, and the imported one are all held at once.
+        weights = request.summary.weight_bytes
+        return Cost(disk=weights, memory=4 * weights + 64_000_000)
+
     def build(self, request: Request, folder: Path) -> Made:
         exported, fresh = io.BytesIO(), self.load_plain(request)
         fresh.export_model(exported)
@@ -112,15 +113,7 @@ class OpenVino(Backend):
         return {}, fresh
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
-        with open(folder / _BLOB, "rb") as file:
-            status = os.fstat(file.fileno())
-            identity = (status.st_dev, status.st_ino)
-            if identity not in _mapped:
-                # Copy-on-write, as a tensor must be writable to be shared and not copied.
-                _mapped[identity] = openvino.Tensor(
-                    np.memmap(file, np.uint8, "c"), shared_memory=True
-                )
-        return self.core.import_model(_mapped[identity], *self._device_and_properties(request))
+        return import_mapped(self.core, folder / _BLOB, *self._device_and_properties(request))
 
     def load_plain(self, request: Request) -> Any:
         source, settings = request.source, self._device_and_properties(request)
@@ -128,11 +121,11 @@ class OpenVino(Backend):
             with request.model_file() as path:
                 return compile_natively(self.core, str(path), *settings)
         if source.path and not request.shapes:
-            return compile_natively(self.core, source.path, *settings)
+            return compile_natively(self.core, utf8_path(source.path), *settings)
         if source.original is not None:
             model = source.original.clone() if request.shapes else source.original
         elif source.path:
-            model = self.core.read_model(source.path)
+            model = self.core.read_model(utf8_path(source.path))
         else:
             weights = source.sibling(".bin").whole() if source.companions else b""
             model = self.core.read_model(source.main.whole(), weights)

@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 import onnx.version_converter
 
+from graphkey._frontends.onnx.growth import check_inferable
 from graphkey._frontends.onnx.schema import CLASSES
 from graphkey._frontends.onnx.types import read_type
 from graphkey._frontends.onnx.writer import to_bytes
@@ -40,6 +41,7 @@ def graphs_in(proto: Any) -> list[Any]:
 
 def infer_types(model: Model) -> dict[str, ValueType]:
     """Infers without the weights."""
+    check_inferable(model)
     # What can be overridden says nothing of a shape.
     graph = replace(model.graph, inputs=[replace(p, default=None) for p in model.graph.inputs])
     bare = replace(model, graph=graph, ir_version=max(model.ir_version, 4))

@@ -1,7 +1,14 @@
 """What the cache should know of an ONNX model, beyond its digests."""
 
+from graphkey._frontends.onnx.growth import may_fold_larger
 from graphkey._frontends.onnx.operators import STANDARD_DOMAINS, is_random
-from graphkey._frontends.onnx.uses import constants_behind, foldable, shape_constants, told_apart
+from graphkey._frontends.onnx.uses import (
+    bytes_used_in_place,
+    constants_behind,
+    foldable,
+    shape_constants,
+    told_apart,
+)
 from graphkey._frontends.protocol import Traits
 from graphkey._graph.model import ABSENT, Model, Node, Value
 from graphkey._identity.sharing import TINY_ELEMENTS
@@ -39,6 +46,8 @@ def examine(model: Model) -> Traits:
         facts={
             "largest shape constant": max(shaping, default=0),
             "may fold to denormals": _may_fold_to_denormals(model, nodes),
+            "bytes used in place": bytes_used_in_place(model, nodes),
+            "may fold larger": may_fold_larger(model, nodes),
         },
     )
 

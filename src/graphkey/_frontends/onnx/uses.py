@@ -25,6 +25,11 @@ _SHAPE_INPUTS = {
     for name in names.split()
 }
 _LONGEST_SHAPE_BYTES = 1024 * 1024
+_LARGE_BYTES = 4096
+_READS_IN_PLACE = frozenset(
+    """Add Attention FusedMatMul Gather GatherBlockQuantized Gemm MatMul MatMulInteger MatMulNBits
+    Mul MultiHeadAttention""".split()
+)
 QUANTIZING = frozenset(
     "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul".split()
 )
@@ -54,6 +59,20 @@ def kept_inline(model: Model) -> set[Value]:
         and len(tensor.shape) < 2
         and tensor.data.size <= _LONGEST_SHAPE_BYTES
     }
+
+
+def bytes_used_in_place(model: Model, nodes: list[Node]) -> int:
+    """The size of the weights that an optimizer leaves as they are, for kernels to read or pack."""
+    weights = {
+        value: value.tensor.data.size
+        for value in model.graph.constants
+        if value.tensor and value.tensor.data.size > _LARGE_BYTES and "16" not in value.tensor.dtype
+    }
+    for node in nodes if weights else ():
+        if node.operator.name not in _READS_IN_PLACE or all(value.tensor for value in node.inputs):
+            for value in node.inputs:
+                weights.pop(value, None)
+    return sum(weights.values())
 
 
 def told_apart(model: Model) -> set[Value]:
@@ -99,13 +118,13 @@ def foldable(model: Model) -> set[Value]:
     """The results that depend on constants alone. A function's inputs may be constants."""
     found = {port.value for f in model.functions.values() for port in f.body.inputs}
     for graph in model.graphs():
-        for node in _in_order(graph):
+        for node in in_running_order(graph):
             if all(value.tensor or value is ABSENT or value in found for value in node.inputs):
                 found.update(node.outputs)
     return found - {ABSENT}
 
 
-def _in_order(graph: Graph) -> list[Node]:
+def in_running_order(graph: Graph) -> list[Node]:
     """As in the file if that is an order in which they can run, as it nearly always is."""
     later: set[Node | None] = set(graph.nodes)
     for node in graph.nodes:

@@ -14,7 +14,7 @@ except ImportError as error:
     raise missing_extra("graphkey.InferenceSession", "onnxruntime") from error
 
 from graphkey._backends.onnxruntime.backend import OnnxRuntime
-from graphkey._backends.onnxruntime.options import DATA_FOLDER, Setup
+from graphkey._backends.onnxruntime.options import DATA_FOLDER, OpaqueOptionsError, Setup
 from graphkey._backends.onnxruntime.recording import SessionOptions, create_natively
 from graphkey._backends.request import Request
 from graphkey._base.failures import Transient, as_hook_failure
@@ -66,7 +66,8 @@ def create_through_cache(
             raise Transient("options", "the session's options are read from the model")
         options = session._sess_options
         setup = Setup.of_session(options, providers, provider_options, disabled_optimizers)
-        setup.require_history()
+        if setup.opaque is not None:
+            raise OpaqueOptionsError
         model = session._model_path or session._model_bytes
         source = open_source(model, setup.config.get(DATA_FOLDER))
         ended = start(Request(source, setup), backend, settings, load=True, plain=natively)

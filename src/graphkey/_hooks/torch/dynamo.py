@@ -12,7 +12,7 @@ from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError
 from graphkey._base.failures import Transient, as_hook_failure
 from graphkey._base.settings import Settings
-from graphkey._cache.key import key_for
+from graphkey._cache.key import key_for, tuned
 from graphkey._cache.outcomes import NOT_LOADED, Bypass
 from graphkey._cache.report import report_bypass
 from graphkey._cache.served import Served
@@ -66,6 +66,7 @@ def _cached(
     snapshot = Snapshot(source, traced.summary())
     snapshot.label = name
     request = Request(source, Options(dict(chosen)), {}, snapshot.summary)
+    request = tuned(request, backend, settings)
     key = key_for(request, backend, snapshot, settings.namespace)
     # Inductor may assume more of the sizes than Dynamo does. If the stored code assumed what is
     # not so here, these sizes get an entry of their own.

@@ -1,0 +1,253 @@
+"""obstore, with a bound on every wait and no credential in any error. A courier runs this."""
+
+import base64
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from graphkey._remote.errors import ClientError
+
+T = TypeVar("T")
+
+_AT_ONCE = 8
+_CHUNK_BYTES = 1024 * 1024
+_PART_BYTES, _PARTS_AT_ONCE = 8 * 1024 * 1024, 4
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 500_000
+_LISTING_SECONDS = 60.0
+# A client's own message can quote the URL or the server's reply, and either can hold a secret.
+_STATUS = r"\b[45]\d\d [A-Z][a-zA-Z]+(?: [A-Z][a-zA-Z]+)*"
+_CAUSES = re.compile(
+    _STATUS + r"|[Cc]onnection refused|timed out|dns error|[Cc]ertificate|Permission denied"
+    r"|No space left|Read-only file system|Not a directory|Is a directory"
+)
+_WRONG_REGION = re.compile("redirect without LOCATION|AuthorizationHeaderMalformed")
+_NO_AWS_KEYS = (
+    "it found no AWS credentials in the environment or from a role. Profiles and SSO are not read: "
+    'run `eval "$(aws configure export-credentials --format env)"` first'
+)
+
+
+class Client:
+    """Arguments and results are what JSON can hold, and bytes travel as Latin-1 text."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self._parts, self._timeout = urlsplit(url), timeout
+        self._stores: dict[float, Any] = {}
+        self._region: dict[str, str] = {}
+        self._progressed = 0.0
+
+    def call(self, operation: str, *arguments: Any) -> Any:
+        try:
+            try:
+                return getattr(self, operation)(*arguments)
+            except Exception as error:
+                if not self._follow_region(error):
+                    raise
+            return getattr(self, operation)(*arguments)
+        except (ClientError, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # a panic in obstore is no Exception
+            raise self._described(error) from None
+
+    def read(self, names: list[str], most_bytes: int) -> list[str | None]:
+        def one(name: str) -> str | None:
+            try:
+                return b"".join(self._chunks(name, most_bytes)).decode("latin-1")
+            except FileNotFoundError:
+                return None
+
+        rounds = -(-len(names) // _AT_ONCE)
+        return self._each(one, names, self._timeout, (1 + rounds) * self._timeout)
+
+    def download(self, items: list[tuple[str, str, int]], seconds: float) -> None:
+        def one(item: tuple[str, str, int]) -> None:
+            name, path, size = item
+            with open(path, "wb") as file:
+                file.writelines(self._chunks(name, size))
+
+        self._each(one, items, self._timeout, self._timeout + seconds)
+
+    def sizes(self, names: list[str]) -> list[int | None]:
+        def one(name: str) -> int | None:
+            try:
+                return int(self._store(self._timeout).head(name)["size"])
+            except FileNotFoundError:
+                return None
+
+        return self._each(one, names, 2 * self._timeout)
+
+    def write(self, name: str, content: str) -> None:
+        self._put([(name, content.encode("latin-1"))], len(content))
+
+    def upload(self, items: list[tuple[str, str]]) -> None:
+        self._put([(n, Path(path)) for n, path in items], sum(os.path.getsize(p) for _, p in items))
+
+    def listing(self, folder: str, patience: float | None) -> list[tuple[str, int, float]]:
+        """Each object's name, size and time, through all the pages."""
+        patience = patience or max(self._timeout, _LISTING_SECONDS)
+
+        def pages(_: None) -> list[tuple[str, int, float]]:
+            found = []
+            try:
+                for page in self._store(patience).list(folder):
+                    self._progressed = time.monotonic()
+                    found += [(i["path"], i["size"], i["last_modified"].timestamp()) for i in page]
+            except FileNotFoundError:
+                if self._parts.scheme != "file":
+                    raise
+            return found
+
+        return self._each(pages, [None], patience)[0]
+
+    def delete(self, names: list[str]) -> None:
+        patience = max(self._timeout, _LISTING_SECONDS)
+        step = 1 if self._parts.scheme == "file" else 256  # a missing file would end its batch
+
+        def batch(start: int) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                self._store(patience).delete(names[start : start + step])
+
+        self._each(batch, range(0, len(names), step), patience)
+
+    def _chunks(self, name: str, most_bytes: int) -> Iterator[bytes]:
+        response = self._store(self._timeout).get(name)
+        self._progressed = time.monotonic()
+        for chunk in response.stream(min_chunk_size=_CHUNK_BYTES):
+            self._progressed = time.monotonic()
+            if (most_bytes := most_bytes - len(chunk)) < 0:
+                raise ClientError("oversized", "one of its files has more bytes than it may")
+            yield chunk
+
+    def _put(self, items: Sequence[tuple[str, bytes | Path]], size: int) -> None:
+        in_flight = min(size, _AT_ONCE * _PARTS_AT_ONCE * _PART_BYTES)
+        patience = self._timeout + in_flight // _SLOWEST_UPLOAD_BYTES_PER_SECOND
+
+        def one(item: tuple[str, bytes | Path]) -> None:
+            if self._parts.scheme == "file":
+                os.makedirs(self._folder(), exist_ok=True)
+            self._store(patience).put(*item, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
+
+        seconds = 3 * self._timeout + size / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        self._each(one, items, seconds)
+
+    def _each(
+        self,
+        work: Callable[[Any], T],
+        items: Sequence[Any],
+        patience: float,
+        seconds: float = float("inf"),
+    ) -> list[T]:
+        """Some progress must come within `patience`, and the end within `seconds`.
+
+        The work runs on threads that can be left behind, as a hung mount has no timeout.
+        """
+        import obstore.store  # noqa: F401  # before the clock starts
+
+        results: dict[int, T] = {}
+        failures: list[BaseException] = []
+        pending, ended = iter(list(enumerate(items))), threading.Event()
+
+        def drain() -> None:
+            for index, item in pending:
+                try:
+                    results[index] = work(item)
+                except BaseException as error:
+                    failures.append(error)
+                self._progressed = time.monotonic()
+                if failures or len(results) == len(items):
+                    ended.set()
+                    return
+
+        self._progressed = began = time.monotonic()
+        for _ in range(min(_AT_ONCE, len(items))):
+            threading.Thread(target=drain, daemon=True).start()
+        while items and not ended.is_set():
+            left = min(self._progressed + patience, began + seconds) - time.monotonic()
+            if left <= 0:
+                failures.append(ClientError("unreachable", "it is too slow to answer"))
+                break
+            ended.wait(left)
+        if failures:
+            raise failures[0]
+        return [results[index] for index in range(len(items))]
+
+    def _folder(self) -> str:
+        host = "" if self._parts.netloc in ("", "localhost") else f"//{self._parts.netloc}"
+        if os.name != "nt":
+            return unquote(host + self._parts.path)
+        from urllib.request import url2pathname
+
+        return url2pathname(host + self._parts.path)
+
+    def _store(self, patience: float) -> Any:
+        from obstore import store
+
+        if self._parts.scheme == "file":
+            os.stat(self._folder())
+            return store.LocalStore(self._folder())
+        with _connecting:  # a client takes 10 ms to make
+            if patience not in self._stores:
+                self._stores[patience] = self._connect(store, patience)
+        return self._stores[patience]
+
+    def _connect(self, store: Any, patience: float) -> Any:
+        parts = self._parts
+        client: dict[str, Any] = {
+            "connect_timeout": timedelta(seconds=self._timeout),
+            "read_timeout": timedelta(seconds=patience),
+            "timeout": timedelta(days=1),  # the default would cut off any download after 30 s
+            "allow_http": True,  # only for a URL or an endpoint that the user spelled so
+        }
+        # The default is ten retries over three minutes.
+        retry = {"max_retries": 1, "retry_timeout": timedelta(seconds=self._timeout / 2)}
+        options = {"client_options": client, "retry_config": retry}
+        if not parts.scheme.startswith("http"):
+            return store.from_url(parts.geturl(), **options, **self._region)
+        if parts.username:
+            secret = unquote(f"{parts.username}:{parts.password or ''}").encode()
+            client["default_headers"] = {"Authorization": b"Basic " + base64.b64encode(secret)}
+            parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+        return store.HTTPStore.from_url(parts.geturl(), **options)
+
+    def _follow_region(self, error: Exception) -> bool:
+        """obstore takes us-east-1 for granted. S3 tells anybody where a bucket is, in a header."""
+        if self._parts.scheme != "s3" or self._region or not _WRONG_REGION.search(str(error)):
+            return False
+        from urllib import request
+        from urllib.error import HTTPError
+
+        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
+        url = f"{(endpoint or 'https://s3.amazonaws.com').rstrip('/')}/{self._parts.netloc}"
+        try:
+            with request.urlopen(request.Request(url, method="HEAD"), None, self._timeout) as reply:
+                headers = reply.headers
+        except HTTPError as refusal:
+            headers = refusal.headers
+        except OSError:
+            return False
+        if not re.fullmatch("[a-z0-9-]{1,40}", region := headers.get("x-amz-bucket-region", "")):
+            return False
+        self._region, self._stores = {"region": region}, {}
+        return True
+
+    def _described(self, error: BaseException) -> ClientError:
+        text = str(error)
+        if isinstance(error, FileNotFoundError):
+            return ClientError("absent", "it has no such bucket or object")
+        if self._parts.scheme == "s3" and re.search("latest/(api/token|meta-data)", text):
+            return ClientError("unreachable", _NO_AWS_KEYS)
+        if self._parts.scheme == "s3" and _WRONG_REGION.search(text):
+            return ClientError("unreachable", "its bucket is in another region. Set AWS_REGION")
+        cause = next(iter(_CAUSES.findall(text)), type(error).__name__)
+        of_one_object = re.fullmatch(f"{_STATUS}|Permission denied|Is a directory", cause)
+        return ClientError("refused" if of_one_object else "unreachable", f"it failed with {cause}")
+
+
+_connecting = threading.Lock()
