@@ -38,4 +38,6 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     extra, command = JOBS[sys.argv[1]]
     install(extra)
+    # An editable install has no bytecode, and hundreds of test processes would each compile it.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", "src"], cwd=ROOT, check=True)
     sys.exit(subprocess.run([PYTHON, *command, *sys.argv[2:]], cwd=ROOT).returncode)

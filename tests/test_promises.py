@@ -20,12 +20,12 @@ def test_the_public_names():
         "Backend", "Cache", "DedupPass", "Fingerprint", "GraphkeyError", "IdGenerator", "InferenceSession",
         "Request", "Result", "SessionOptions", "UncacheableError", "__version__",
         "convert", "dedup", "diff", "dot", "fingerprint", "install", "partition",
-        "Frontend", "ModelError",
+        "Frontend", "ModelError", "subscribe",
     }  # fmt: skip
     assert all(getattr(graphkey, name) for name in graphkey.__all__)
 
 
-ENTRY = "key source backend size created last_used compile_seconds problem proof"
+ENTRY = "key source backend size created last_used compile_seconds problem proof model components"
 # Each command's fields, with those of the items that it lists.
 JSON = [
     ("hash a.onnx", "file structure computation model"),
@@ -40,7 +40,10 @@ JSON = [
     ("keygen", "private_file public_file public_key"),
     ("cache ls", f"entries {ENTRY}"),
     ("cache export -o a.tar", f"entries {ENTRY}"),
-    ("cache stats", "directory entries size max_size hits misses bypasses miss_reasons bypass_reasons seconds_saved"),
+    ("cache stats", "directory entries size max_size hits misses bypasses miss_reasons bypass_reasons seconds_saved seconds_lost models model backend"),
+    ("cache show a.onnx", f"path {ENTRY}"),
+    ("cache rm a.onnx", f"entries freed_bytes dry_run stuck {ENTRY}"),
+    ("bench a.onnx", "model backend outcome reason plain_seconds hit_seconds miss_seconds plain_private_bytes hit_private_bytes disk_bytes helps verdict"),
     ("cache verify", "checked damaged"),
     ("cache prune --max-size 0", f"entries freed_bytes dry_run stuck {ENTRY}"),
 ]  # fmt: skip

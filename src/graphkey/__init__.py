@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from graphkey._backends.protocol import Backend
     from graphkey._backends.request import Request
     from graphkey._base.errors import GraphkeyError, ModelError, UncacheableError
+    from graphkey._cache.events import subscribe
     from graphkey._cache.fingerprint import fingerprint
     from graphkey._cache.result import Result
     from graphkey._frontends.protocol import Frontend
@@ -47,6 +48,7 @@ __all__ = [
     "fingerprint",
     "install",
     "partition",
+    "subscribe",
 ]
 
 # Each name is imported on first use, so that a hit pays only for what it needs.
@@ -71,6 +73,7 @@ _MODULES = {
     "fingerprint": "_cache.fingerprint",
     "install": "_hooks.finder",
     "partition": "_pieces.partitions",
+    "subscribe": "_cache.events",
 }
 
 if not TYPE_CHECKING:

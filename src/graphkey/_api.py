@@ -8,9 +8,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+_importing_since = time.perf_counter()
+
 from graphkey._backends.protocol import Backend
 from graphkey._backends.registry import BACKENDS, find_backend
-from graphkey._backends.request import Request, ShapesLike, check_shapes, parse_shapes
+from graphkey._backends.request import Request
+from graphkey._backends.shapes import ShapesLike, check_shapes, parse_shapes, with_dims
 from graphkey._base.errors import (
     StoreError,
     TensorError,
@@ -24,7 +27,7 @@ from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
 from graphkey._cache.key import Key, key_for, tuned
 from graphkey._cache.outcomes import NOT_LOADED, OutcomeName
-from graphkey._cache.report import report_bypass
+from graphkey._cache.report import import_costs, report_bypass
 from graphkey._cache.result import Result
 from graphkey._cache.served import Served
 from graphkey._cache.snapshot import Snapshot, identify
@@ -37,11 +40,13 @@ from graphkey._store.entries import Store
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from graphkey._cache.explain import Forecast
     from graphkey._store.housekeeping import Removal
     from graphkey._store.listing import EntryInfo
     from graphkey._store.statistics import Stats
 
 Options = Mapping[str, Any] | None
+Dims = Mapping[str, int | str] | None
 _WEIGHT_MODES = ("embedded", "separate")
 _WHOLE = "not in pieces, because {}; "
 
@@ -74,14 +79,17 @@ class Cache:
         *,
         incremental: bool = False,
         weights: str = "embedded",
+        dims: Dims = None,
     ) -> Result:
         """Find the compiled model in the cache, or compile it and keep it there.
 
         `incremental` caches it in pieces. With `weights="separate"` the code takes its weights as
-        parameters, and so serves every model of that architecture.
+        parameters, and so serves every model of that architecture. `dims` fixes dimensions by
+        their names, in every input that `shapes` leaves out.
         """
         began, compiler = time.perf_counter(), find_backend(backend)
-        request, in_pieces = _request(source, shapes, options), _in_pieces(incremental, weights)
+        request = self._request(source, shapes, options, dims)
+        in_pieces = _in_pieces(incremental, weights)
         try:
             request = request._replace(options=compiler.parse_options(request.options))
             if in_pieces:
@@ -91,7 +99,7 @@ class Cache:
             request = about(request, self._identify(request), compiler)
             return self._bypass(request, compiler, as_failure(refusal), NOT_LOADED, began)
         except TensorError as flaw:  # no other flaw: a recursive function can crash a runtime
-            if shapes or in_pieces or "unread" not in compiler.formats:
+            if request.shapes or in_pieces or "unread" not in compiler.formats:
                 raise
             try:
                 loaded = compiler.load_plain(request)
@@ -111,26 +119,11 @@ class Cache:
         *,
         incremental: bool = False,
         weights: str = "embedded",
+        dims: Dims = None,
     ) -> Explanation:
         """Say whether `compile` would hit and, if not, why. Nothing is compiled or counted."""
-        from graphkey._cache.explain import foresee
-        from graphkey._pieces.incremental import InPieces, KeepWhole, Mode
-
-        compiler, request = find_backend(backend), _request(source, shapes, options)
-        snapshot, prefix = self._identify(request), ""
-        request = about(request, snapshot, compiler)
-        try:
-            request = request._replace(options=compiler.parse_options(request.options))
-            if _in_pieces(incremental, weights):
-                mode = Mode(incremental, weights == "separate")
-                pieces = InPieces(request, compiler, snapshot, self._settings, mode)
-                return Explanation(*pieces.foresee()[:3])
-        except UncacheableError as refusal:
-            return Explanation("bypass", str(refusal), None)
-        except KeepWhole as why:
-            prefix = _WHOLE.format(why)
-        outcome, reason, key, _ = foresee(request, compiler, snapshot, self._settings)
-        return Explanation(outcome, prefix + reason, key)
+        forecast = self._foresee(source, backend, shapes, options, incremental, weights, dims)
+        return Explanation(*forecast[:3])
 
     def key(
         self,
@@ -140,6 +133,7 @@ class Cache:
         options: Options = None,
         *,
         architecture: str | None = None,
+        dims: Dims = None,
     ) -> Key:
         """The key that `compile` would use, without compiling.
 
@@ -149,7 +143,7 @@ class Cache:
         from graphkey._cache.external import ExternalCompiler
 
         compiler = find_backend(backend) if backend in BACKENDS else ExternalCompiler(backend)
-        request = _request(source, shapes, options)
+        request = self._request(source, shapes, options, dims)
         snapshot = self._identify(request)
         check_shapes(request.shapes, snapshot.summary)
         parsed = compiler.parse_options(request.options)
@@ -199,6 +193,14 @@ class Cache:
         with self._store(writing=not dry_run) as store:
             return housekeeping.prune(store, size, age, dry_run=dry_run)
 
+    def remove(self, *targets: ModelLike, dry_run: bool = False) -> Removal:
+        """Remove entries: one by the start of its key, or all of a model or of a listed name."""
+        from graphkey._cache.selection import select
+        from graphkey._store import housekeeping
+
+        with self._store(writing=not dry_run) as store:
+            return housekeeping.remove(store, select(store, targets), dry_run=dry_run)
+
     def verify(self, *, dry_run: bool = False) -> list[EntryInfo]:
         """Check every byte of every entry. The damaged ones have a `problem`, and are removed."""
         from graphkey._store import housekeeping
@@ -217,6 +219,7 @@ class Cache:
         self, path: str | os.PathLike[str], models: Iterable[ModelLike] | None = None
     ) -> list[EntryInfo]:
         """Write all entries of the given models, or else every entry, to one file."""
+        from graphkey._cache.selection import keys_of_model
         from graphkey._remote.bundle import export_bundle
         from graphkey._remote.signatures import Trust
 
@@ -225,7 +228,7 @@ class Cache:
         with self._store() as store:
             keys = {info.key for info in sound}
             if models is not None:
-                keys = _keys_of_models(store, keys, models)
+                keys = set[str]().union(*(keys_of_model(store, keys, each) for each in models))
             chosen = [info for info in sound if info.key in keys]
             export_bundle(store, [info.key for info in chosen], Trust(self._settings), path)
         return chosen
@@ -242,6 +245,45 @@ class Cache:
             keys = set(import_bundle(store, trust, path, self._settings.max_size))
             tidy(store, self._settings.max_size)
         return [info for info in self.entries() if info.key in keys]
+
+    def _foresee(
+        self,
+        source: ModelLike,
+        backend: str,
+        shapes: ShapesLike | None,
+        options: Options,
+        incremental: bool,
+        weights: str,
+        dims: Dims = None,
+    ) -> Forecast:
+        from graphkey._cache.explain import Forecast, foresee
+        from graphkey._pieces.incremental import InPieces, KeepWhole, Mode
+
+        compiler, request = find_backend(backend), self._request(source, shapes, options, dims)
+        snapshot, prefix = self._identify(request), ""
+        request = about(request, snapshot, compiler)
+        try:
+            request = request._replace(options=compiler.parse_options(request.options))
+            if _in_pieces(incremental, weights):
+                mode = Mode(incremental, weights == "separate")
+                return InPieces(request, compiler, snapshot, self._settings, mode).foresee()
+        except UncacheableError as refusal:
+            return Forecast("bypass", str(refusal), None)
+        except KeepWhole as why:
+            prefix = _WHOLE.format(why)
+        forecast = foresee(request, compiler, snapshot, self._settings)
+        return forecast._replace(reason=prefix + forecast.reason)
+
+    def _request(
+        self, source: ModelLike, shapes: ShapesLike | None, options: Options, dims: Dims
+    ) -> Request:
+        if options is not None and not isinstance(options, Mapping):
+            raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
+        request = Request(open_source(source), dict(options or {}), parse_shapes(shapes))
+        if dims:
+            summary = self._identify(request).summary
+            request = request._replace(shapes=with_dims(request.shapes, dims, summary))
+        return request
 
     def _prune_remote(self, max_age: float | None, *, dry_run: bool) -> Removal:
         from graphkey._remote.pruning import prune
@@ -298,27 +340,10 @@ class Cache:
             raise StoreError(f"the cache folder cannot be used: {error}") from error
 
 
-def _request(source: ModelLike, shapes: ShapesLike | None, options: Options) -> Request:
-    if options is not None and not isinstance(options, Mapping):
-        raise UsageError(f"options maps names to values; it is not a {type(options).__name__}.")
-    return Request(open_source(source), dict(options or {}), parse_shapes(shapes))
-
-
-def _keys_of_models(store: Store, keys: set[str], models: Iterable[ModelLike]) -> set[str]:
-    """Those of `keys` that were compiled from one of the models, whole or in pieces."""
-    model_of = {key: entry.manifest.key.get("model") for key in keys if (entry := store.read(key))}
-    chosen: set[str] = set()
-    for source in map(open_source, models):
-        summary = identify(source, store.hints).summary
-        digests = (summary.model, summary.facts.get("code", summary.model))
-        whole = {key for key, model in model_of.items() if model in digests}
-        if not (own := whole | (store.pieces_of(summary.model) & keys)):
-            raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
-        chosen |= own
-    return chosen
-
-
 def _in_pieces(incremental: bool, weights: str) -> bool:
     if weights not in _WEIGHT_MODES:
         raise unknown_name("weights mode", weights, _WEIGHT_MODES)
     return incremental or weights == "separate"
+
+
+import_costs.append(time.perf_counter() - _importing_since)

@@ -45,7 +45,8 @@ def outcomes_under_limits(path, rooms, tmp_path):
 @on_linux
 def test_under_any_memory_limit_that_the_plain_session_fits_there_is_a_session(tmp_path):
     path = save(layers(40, 512), tmp_path / "m.onnx")
-    found = outcomes_under_limits(path, range(60_000_000, 200_000_000, 25_000_000), tmp_path)
+    # Up to 62 MB the plain session itself loads only in some runs, as addresses are random.
+    found = outcomes_under_limits(path, range(70_000_000, 200_000_000, 23_000_000), tmp_path)
     assert (found[0], found[-1]) == ("bypass", "miss")
 
 

@@ -4,6 +4,8 @@ import functools
 import platform
 import sys
 
+from graphkey._base.errors import UncacheableError
+
 _MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
 _FEATURE_FIELDS = ("flags", "Features", "features", "isa")
 # These come and go with kernels, microcode and hypervisors, and no compiler looks at them.
@@ -13,16 +15,38 @@ _NOT_INSTRUCTIONS = frozenset(
     hypervisor ibpb ibrs ibrs_enhanced invpcid_single md_clear nonstop_tsc pti rep_good ssbd stibp
     svm tsc_adjust tsc_deadline_timer tsc_known_freq tsc_reliable vmx x2apic xtopology""".split()
 )
+# Nearly every x86 server since 2015 has these. The names are Linux's.
+BASELINE = "x86-64-v3"
+BASELINE_FEATURES = frozenset(
+    "abm avx avx2 bmi1 bmi2 cx16 f16c fma lahf_lm movbe pni popcnt sse4_1 sse4_2 ssse3".split()
+)
+_VECTOR_FEATURES = ("avx", "avx2", "avx512f")
 
 
 @functools.cache
 def cpu() -> dict[str, str]:
     model, features = _from_proc() or _from_system()
+    # Under an emulator, /proc describes the host. numpy has asked the processor itself.
+    asked = getattr(sys.modules.get("numpy._core._multiarray_umath"), "__cpu_features__", {})
+    features -= {name for name in _VECTOR_FEATURES if not asked.get(name.upper(), True)}
     return {
         "system": f"{sys.platform} {platform.machine()}",
         "cpu": model,
         "cpu features": " ".join(sorted(features - _NOT_INSTRUCTIONS)),
     }
+
+
+def check_baseline() -> None:
+    """A machine that cannot run the baseline's code must not be served it."""
+    features = set(cpu()["cpu features"].split())
+    # Other systems name the features in their own ways, and no CPU has AVX2 without the rest.
+    if not (BASELINE_FEATURES if sys.platform == "linux" else {"avx2"}) <= features:
+        raise UncacheableError(f"this CPU lacks the baseline, {BASELINE}")
+
+
+def on_baseline(name: str = BASELINE) -> dict[str, str]:
+    """In place of `cpu()`, for a portable artifact."""
+    return {"system": cpu()["system"], "baseline": name}
 
 
 def float_mode() -> dict[str, str]:

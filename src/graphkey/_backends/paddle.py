@@ -10,7 +10,8 @@ from typing import Any
 
 from graphkey._backends.protocol import Backend, Cost, Details, Made
 from graphkey._backends.request import Request, check_inputs
-from graphkey._base.errors import UsageError
+from graphkey._backends.timing import UntilSaving
+from graphkey._base.errors import UsageError, refuse_near_miss
 
 _PROGRAM, _PARAMETERS = "_optimized.json", "_optimized.pdiparams"
 # A predictor keeps its inputs and outputs in itself.
@@ -30,6 +31,8 @@ class Paddle(Backend):
 
     def parse_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         numbers = ("threads", "optimization_level")
+        for name in options:
+            refuse_near_miss("option", name, numbers)
         try:
             return {
                 name: int(value) if name in numbers else value for name, value in options.items()
@@ -50,7 +53,10 @@ class Paddle(Backend):
         return Cost(disk=request.summary.weight_bytes, memory=3 * request.summary.weight_bytes)
 
     def build(self, request: Request, folder: Path) -> Made:
-        return {}, self._from_source(request, save_to=folder)
+        _inference()  # which takes seconds to import
+        optimizing = UntilSaving(folder)
+        fresh = self._from_source(request, save_to=folder)
+        return {"plain_seconds": optimizing.seconds()}, fresh
 
     def key_revision(self, request: Request) -> int:
         return 2  # the programs of revision 1 were stored without a proof

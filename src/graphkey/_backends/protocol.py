@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphkey._backends import keying
 from graphkey._backends.hardware import cpu, float_mode
 from graphkey._backends.request import Request
+from graphkey._base.errors import UncacheableError
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -76,6 +77,19 @@ class Backend(ABC):
         """The options under the `share_packed` setting. It may be asked of its own result."""
         return options
 
+    def portable_options(self, request: Request) -> Any:
+        """The options for an artifact that suits other CPUs too. It may be asked of its own result.
+
+        Raise `UncacheableError` to say why there are none. The entry is then for this hardware.
+        """
+        if "cpu" in self.target(request.options):
+            raise UncacheableError(f"the {self.registered_name} backend has no baseline CPU")
+        return request.options
+
+    def written_options(self, options: Any) -> Mapping[str, Any]:
+        """What `parse_options` would make these of, as values that TOML can hold."""
+        return dict(options)
+
     def keyed_model(self, request: Request) -> Mapping[str, str]:
         """The components that stand for the model. `model` must be one."""
         summary = request.summary
@@ -111,6 +125,12 @@ class Backend(ABC):
         """Why an entry would gain nothing, if so. It may be asked before the digests are known."""
         return ""
 
+    def plain_seconds(
+        self, request: Request, details: Details, built: float, loaded: float
+    ) -> float:
+        """What a start with no cache would take, given the seconds of the build and of a load."""
+        return float(details.get("plain_seconds", built + loaded))
+
     def load_plain(self, request: Request) -> Any:
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
         return NotImplemented
@@ -133,6 +153,10 @@ class Backend(ABC):
     def how_to_load(self, details: Details) -> str:
         """A note for whoever deploys the artifact without graphkey."""
         return ""
+
+    def load_settings(self, details: Details) -> Mapping[str, Any]:
+        """The same for a program to read, as JSON."""
+        return {}
 
     # Models in pieces.
 

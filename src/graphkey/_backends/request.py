@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphkey._base.errors import UsageError, unknown_name
 from graphkey._base.paths import as_path, temporary_folder, utf8_path
-from graphkey._base.units import format_shape, parse_shape
 from graphkey._frontends.registry import find_frontend
 from graphkey._frontends.source import Source
 from graphkey._identity.summary import Summary
@@ -19,25 +18,27 @@ if TYPE_CHECKING:
 
     from graphkey._graph.model import Model
 
-ShapesLike = Mapping[str, str | Iterable[int]]
 Amend = Callable[[Callable[["Path"], None]], None]
 
 
 class Request(NamedTuple):
     """A model to compile, with its options and fixed shapes.
 
+    A shape holds whole numbers, but for dimensions that `dims` left free, which are as declared.
     `amend`, which `load` gets, replaces the stored artifact by a copy that the given function has
     changed. It is for a runtime that goes on compiling as it runs. `memory_room`, which a build
-    gets, is the number of bytes that the process can still allocate.
+    gets, is the number of bytes that the process can still allocate. `remark` is added to the
+    start's reason.
     """
 
     source: Source
     options: Any
-    shapes: Mapping[str, tuple[int, ...]] = {}
+    shapes: Mapping[str, tuple[Any, ...]] = {}
     summary: Summary = Summary()
     scratch: Path | None = None
     amend: Amend | None = None
     memory_room: float = float("inf")
+    remark: str = ""
 
     @property
     def inputs(self) -> list[str]:
@@ -88,27 +89,3 @@ def check_inputs(given: Collection[str], required: Iterable[str], known: Collect
     for name in required:
         if name not in given:
             raise UsageError(f"the input {name!r} is missing.")
-
-
-def parse_shapes(shapes: ShapesLike | None) -> dict[str, tuple[int, ...]]:
-    if shapes is not None and not isinstance(shapes, Mapping):
-        raise UsageError("shapes maps input names to shapes, as in {'x': [1, 3, 224, 224]}.")
-    return dict(sorted((str(name), parse_shape(shape)) for name, shape in (shapes or {}).items()))
-
-
-def check_shapes(shapes: Mapping[str, tuple[int, ...]], summary: Summary) -> None:
-    for name, shape in shapes.items():
-        if name not in summary.input_shapes:
-            raise unknown_name("input", name, summary.input_shapes)
-        declared = summary.input_shapes[name]
-        if declared is not None and (
-            len(declared) != len(shape)
-            or any(
-                isinstance(fixed, int) and fixed >= 0 and fixed != size
-                for fixed, size in zip(declared, shape, strict=True)
-            )
-        ):
-            raise UsageError(
-                f"input {name!r} is declared as {format_shape(declared)}, "
-                f"so it cannot be {format_shape(shape)}."
-            )

@@ -55,6 +55,15 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {what} {name!r}. Known: {listed}.")
 
 
+def refuse_near_miss(what: str, name: str, known: Iterable[str]) -> None:
+    """Where unknown names are passed on, one that is nearly a known one is still a mistake."""
+    import difflib
+
+    choices = sorted(known)
+    if name not in choices and (close := difflib.get_close_matches(name.lower(), choices, 1, 0.82)):
+        raise UsageError(f"unknown {what} {name!r}. Did you mean {close[0]!r}?")
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that a name from a model cannot drive a terminal."""
     if text.isprintable():

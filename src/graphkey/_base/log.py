@@ -1,5 +1,8 @@
 """Messages for the `graphkey` logger. A hit logs nothing, so it never pays to import `logging`."""
 
+import contextlib
+import json
+
 from graphkey._base.errors import printable
 
 
@@ -13,3 +16,9 @@ def warn(message: str) -> None:
     import logging
 
     logging.getLogger("graphkey").warning("graphkey: %s", printable(message))
+
+
+def append_json(path: str, record: object) -> None:
+    """In one write, so that the lines of several processes do not mix."""
+    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
+        file.write(json.dumps(record).encode() + b"\n")

@@ -10,10 +10,14 @@ from graphkey._base.errors import UsageError, unknown_name
 from graphkey._base.paths import absolute
 from graphkey._base.units import parse_flag, parse_seconds, parse_size
 
-# How `graphkey run` passes --summary, --report and -v on to the program's processes.
+# How `graphkey run` passes its flags on to the program's processes.
 RUN_LOG, RUN_REPORT, RUN_VERBOSE = "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT", "GRAPHKEY_RUN_VERBOSE"
+RUN_RECORD = "GRAPHKEY_RUN_RECORD"
+# The settings that are part of keys.
+KEYED_SETTINGS = ("namespace", "target", "share_packed")
 _PREFIX = "GRAPHKEY_"
-_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG, RUN_REPORT, RUN_VERBOSE)
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG, RUN_REPORT, RUN_VERBOSE, RUN_RECORD)
+_TARGETS = ("native", "portable")
 
 
 def _path(value: Any) -> str:
@@ -27,6 +31,12 @@ def _listed(value: Any) -> tuple[str, ...]:
     return tuple(filter(None, (str(item).strip() for item in items)))
 
 
+def _target(value: Any) -> str:
+    if (name := str(value).strip().lower()) not in _TARGETS:
+        raise unknown_name("target", str(value), _TARGETS)
+    return name
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "dir": _path,
     "max_size": parse_size,
@@ -34,6 +44,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "disable": parse_flag,
     "memo": parse_flag,
     "verify": parse_flag,
+    "target": _target,
     "share_packed": parse_flag,
     "shared": parse_flag,
     "lock_timeout": parse_seconds,
@@ -55,6 +66,7 @@ class Settings(NamedTuple):
     disable: bool = False
     memo: bool = True
     verify: bool = False
+    target: str = "native"
     share_packed: bool | None = None  # None leaves it to the backend
     shared: bool = False
     lock_timeout: float = 3600.0

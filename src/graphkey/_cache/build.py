@@ -11,6 +11,7 @@ from graphkey._backends.protocol import Backend, Details
 from graphkey._base.errors import GraphkeyError, UncacheableError, UsageError, one_line
 from graphkey._base.failures import SourceChanged, Unsavable, check_size, shortage, storage_failure
 from graphkey._base.paths import utf8_path
+from graphkey._base.places import place_of
 from graphkey._base.resources import memory_room, release_freed_memory
 from graphkey._cache.lookup import Lookup
 from graphkey._cache.outcomes import NOT_LOADED, Built, Reason
@@ -28,6 +29,7 @@ class Draft(NamedTuple):
     reloaded: Any
     fresh: Any  # the compiled model that was saved, if the backend gave it; else NOT_LOADED
     seconds: float
+    load_seconds: float
 
     def best(self, backend: Backend) -> Any:
         """What the caller gets, once the proof has passed."""
@@ -47,7 +49,9 @@ def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
             details, fresh = made if isinstance(made, tuple) else (made, NOT_LOADED)
             details, seconds = json.loads(json.dumps(details or {})), time.perf_counter() - began
             staging.share_files()
+            began = time.perf_counter()
             reloaded = lookup.load(str(staging.artifact), details)
+            load_seconds = time.perf_counter() - began
         except Exception as error:
             staging.check_room()
             if not snapshot.unchanged():
@@ -60,7 +64,7 @@ def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
             raise SourceChanged
         if request.summary.weight_bytes > _WORTH_RELEASING:
             release_freed_memory()
-        return Draft(details, reloaded, fresh, seconds)
+        return Draft(details, reloaded, fresh, seconds, load_seconds)
     raise _why_none_loaded(errors)
 
 
@@ -72,7 +76,12 @@ def publish(lookup: Lookup, staging: Staging, draft: Draft, proof: str, why: Rea
         files, now = staging.files(), lookup.store.clock()
     except GraphkeyError as error:
         raise storage_failure(error) from error
-    manifest = Manifest(key.components, files, draft.details, key.source, now, draft.seconds, proof)
+    request, details = lookup.request, draft.details
+    plain = lookup.backend.plain_seconds(request, details, draft.seconds, draft.load_seconds)
+    source = key.source | ({"place": place_of(request.source.path)} if request.source.path else {})
+    manifest = Manifest(
+        key.components, files, details, source, now, draft.seconds, proof, plain, draft.load_seconds
+    )
     check_size(manifest.size, lookup.settings.max_size)
     return Built(staging.publish(manifest), loaded, why)
 

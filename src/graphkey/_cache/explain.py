@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request
 from graphkey._base.errors import UncacheableError
-from graphkey._base.failures import CacheFailure, Corrupt
+from graphkey._base.failures import CacheFailure, Corrupt, StoreUnusable
 from graphkey._base.settings import Settings
 from graphkey._cache.admission import admit
 from graphkey._cache.key import Key, key_for, tuned
@@ -17,6 +17,7 @@ from graphkey._store.entries import Store
 from graphkey._store.hints import GONE
 from graphkey._store.manifest import DIGEST_PATTERN, Manifest
 
+_HARDWARE = ("target cpu", "target baseline")
 _CORRECTED = Reason("revision", "an earlier graphkey could get this kind of entry wrong")
 
 
@@ -25,6 +26,7 @@ class Forecast(NamedTuple):
     reason: str
     key: Key | None
     tier: Tier | None = None
+    label: str = ""  # of a bypass
 
 
 def foresee(request: Request, backend: Backend, snapshot: Snapshot, settings: Settings) -> Forecast:
@@ -36,17 +38,25 @@ def foresee(request: Request, backend: Backend, snapshot: Snapshot, settings: Se
         lookup = Lookup(request, backend, key, store := Store.open(settings), settings)
         if store.find(key):
             return Forecast("hit", "found in the local cache", key, "local")
+        check_writable(lookup)
         if lookup.fetcher and lookup.fetcher.has(key):
             return Forecast("hit", "found in the remote cache", key, "remote")
         admit(lookup)
     except Corrupt as damage:
         return Forecast("miss", f"the entry is damaged: {damage}", key)
     except (CacheFailure, UncacheableError) as failure:
-        return Forecast("bypass", str(failure), key)
-    reason = why_missing(lookup).text
-    if not store.directory.writable():
-        return Forecast("bypass", f"the cache is read-only, and misses: {reason}", key)
-    return Forecast("miss", "; ".join([reason, *lookup.warnings]), key)
+        return Forecast("bypass", str(failure), key, label=getattr(failure, "label", ""))
+    remarks = [*lookup.warnings, *filter(None, [request.remark])]
+    return Forecast("miss", "; ".join([why_missing(lookup).text, *remarks]), key)
+
+
+def check_writable(lookup: Lookup) -> None:
+    """On a read-only cache, what somebody has to mend is the key's difference."""
+    directory = lookup.store.directory
+    directory.check_access()
+    if not directory.writable():
+        reason = f"the cache is read-only, and misses: {why_missing(lookup).text}"
+        raise StoreUnusable("read-only", reason, warn=True)
 
 
 def why_missing(lookup: Lookup) -> Reason:
@@ -55,11 +65,16 @@ def why_missing(lookup: Lookup) -> Reason:
         return Reason(lookup.damage.label, f"the entry was damaged: {lookup.damage}")
     if gone := store.hints.get(GONE, key):
         return Reason(gone, gone)
-    candidates = [each for each in store.related(key.source) if each.key != key.components]
+    candidates = []
+    for each in store.related(key.source):
+        if each.key != key.components:
+            candidates.append((_distance(each, key), each))
+            if candidates[-1][0][:3] == (False, False, 1):
+                break  # none that follows can be nearer
     if not candidates:
         return Reason("new", "no entry for this model or its architecture")
     # `min` keeps the first of equals, and the newest come first.
-    nearest = min(candidates, key=lambda manifest: _distance(manifest, key))
+    _, nearest = min(candidates, key=lambda candidate: candidate[0])
     found = _differences(nearest, key)
     return Reason(found[0].label, "; ".join(dict.fromkeys(reason.text for reason in found)))
 
@@ -82,6 +97,10 @@ def _differences(manifest: Manifest, key: Key) -> list[Reason]:
     if "backend" in changed:
         text = f"backend {old.get('backend')} -> {new.get('backend')}"
         return [*found, Reason("backend", text)]
+    if ("target baseline" in old) != ("target baseline" in new):
+        targets = ["portable" if "target baseline" in each else "native" for each in (old, new)]
+        found.append(Reason("target", f"target: {targets[0]} -> {targets[1]}"))
+        changed = [name for name in changed if not name.startswith(_HARDWARE)]
     for name in changed:
         kind = name.partition(" ")[0]
         unset = "not fixed" if kind == "input" else "unset"

@@ -2,10 +2,15 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
+from graphkey._backends.hardware import BASELINE, BASELINE_FEATURES
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request
 from graphkey._base.atomic import output_folder
@@ -16,6 +21,7 @@ from graphkey._cache.outcomes import NOT_LOADED, Bypass, Start
 from graphkey._cache.start import start
 
 NOTE_NAME = "graphkey.json"
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def export(
@@ -38,13 +44,40 @@ def export(
             how_to_load = backend.how_to_load(manifest.details)
         note = {
             "how_to_load": how_to_load,
+            "load": dict(backend.load_settings(manifest.details)),
+            "requires": _requirements(manifest.key),
             "needs": manifest.key,
             "inputs": ended.request.inputs,
             "outputs": ended.request.outputs,
             "metadata": ended.request.summary.metadata,
-            "files": manifest.files,
+            "files": {
+                name: file | {"sha256": _sha256(folder / name)}
+                for name, file in manifest.files.items()
+            },
         }
         (folder / NOTE_NAME).write_text(json.dumps(note, indent=2) + "\n", encoding="ascii")
+
+
+def _requirements(key: Mapping[str, str]) -> dict[str, Any]:
+    """The parts of the key that a program in any language can check. None stands for unknown."""
+    system, _, architecture = key.get("target system", "").partition(" ")
+    baseline, features = key.get("target baseline"), key.get("target cpu features")
+    if baseline:
+        features = " ".join(BASELINE_FEATURES) if baseline == BASELINE else ""
+    return {
+        "runtime": key["backend"],
+        "version": key["version"],
+        "system": system or None,
+        "architecture": _ARCHITECTURES.get(architecture.lower(), architecture) or None,
+        "baseline": baseline,
+        "cpu": key.get("target cpu"),
+        "cpu_features": None if features is None else sorted(features.split()),
+    }
+
+
+def _sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _with_own_metadata(request: Request, backend: Backend, settings: Settings) -> Start:

@@ -9,6 +9,7 @@ from typing import Any
 from graphkey._backends.protocol import Backend
 from graphkey._backends.request import Request
 from graphkey._base.digest import hex_digest
+from graphkey._base.errors import UncacheableError
 from graphkey._base.settings import Settings
 from graphkey._base.units import format_shape
 from graphkey._cache.snapshot import Snapshot
@@ -67,4 +68,9 @@ def tuned(request: Request, backend: Backend, settings: Settings) -> Request:
     if settings.share_packed is not None:
         options = backend.packed_options(request.options, packed=settings.share_packed)
         request = request._replace(options=options)
+    if settings.target == "portable":
+        try:
+            request = request._replace(options=backend.portable_options(request))
+        except UncacheableError as refusal:
+            request = request._replace(remark=f"not portable: {refusal}")
     return request

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from graphkey._backends.protocol import Backend
-from graphkey._backends.request import Request, check_shapes
+from graphkey._backends.request import Request
+from graphkey._backends.shapes import check_shapes
 from graphkey._base.errors import StoreError, UncacheableError, UsageError
 from graphkey._base.failures import (
     SourceChanged,
@@ -52,17 +53,18 @@ def start(
         hints = store.hints if settings.memo else None
         snapshot = snapshot or identify(request.source, hints, screen)
         request = about(request, snapshot, backend)
-        if settings.share_packed is not None:
+        if settings.share_packed is not None or settings.target != "native":
             request = tuned(request, backend, settings)
         key = key or key_for(request, backend, snapshot, settings.namespace)
         lookup = Lookup(request, backend, key, store, settings)
         outcome = lookup.local(load=load)
         if outcome is None:
-            from graphkey._cache import admission  # a hit needs none of what is imported here
+            from graphkey._cache import admission, explain  # a hit needs none of these
 
+            explain.check_writable(lookup)
             if not settings.remote:
                 admission.admit(lookup)
-            from graphkey._cache import build, explain, proof
+            from graphkey._cache import build, proof
             from graphkey._store import locks, staging
 
             with locks.building(store, key, settings.lock_timeout) as another_gave_up:

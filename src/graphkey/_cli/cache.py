@@ -1,13 +1,14 @@
 """`graphkey cache`: housekeeping."""
 
 import sys
-import time
 
 import click
 
 from graphkey._api import Cache
 from graphkey._base.errors import UsageError
-from graphkey._base.units import format_seconds, format_size
+from graphkey._base.units import format_size
+from graphkey._cache.selection import select
+from graphkey._cli.entries import say_entries, say_entry
 from graphkey._cli.flags import model_path
 from graphkey._cli.output import (
     counted,
@@ -15,11 +16,12 @@ from graphkey._cli.output import (
     public_fields,
     say,
     say_json,
-    say_table,
     working,
 )
+from graphkey._cli.statistics import prometheus_text, say_stats
+from graphkey._store.entries import ARTIFACT
 from graphkey._store.housekeeping import Removal
-from graphkey._store.listing import EntryInfo
+from graphkey._store.listing import EntryInfo, list_held
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Only report; remove nothing.")
 
@@ -37,32 +39,53 @@ def ls(as_json: bool) -> None:
     if as_json:
         say_json({"entries": entries})
     elif entries:
-        _say_entries(entries)
+        say_entries(entries)
     else:
         say("The cache is empty.")
 
 
 @cache.command()
+@click.argument("target", metavar="KEY")
 @json_flag
-def stats(as_json: bool) -> None:
-    """Show hits, misses by reason, and the time saved."""
+def show(target: str, as_json: bool) -> None:
+    """Show an entry with every part of its key. KEY is its first digits, or a model."""
+    with Cache()._store() as store:
+        keys = select(store, [target])
+        found = [held.info for held in list_held(store) if held.info.key in keys]
+    for index, entry in enumerate(found):
+        path = store.directory.path("entries", entry.key, ARTIFACT)
+        if as_json:
+            say_json(public_fields(entry) | {"path": path})
+            continue
+        if index:
+            say()
+        say_entry(entry, path)
+
+
+@cache.command()
+@click.argument("targets", metavar="KEY_OR_MODEL...", nargs=-1, required=True)
+@_dry_run
+@json_flag
+def rm(targets: tuple[str, ...], dry_run: bool, as_json: bool) -> int:
+    """Remove entries: by a key's first digits, a model's file, or a name that ls shows."""
+    removal = Cache().remove(*targets, dry_run=dry_run)
+    return _say_removal(removal, dry_run=dry_run, as_json=as_json)
+
+
+@cache.command()
+@click.option("--prometheus", is_flag=True, help="Print Prometheus's text format.")
+@json_flag
+def stats(prometheus: bool, as_json: bool) -> None:
+    """Show hits, misses by reason and the time saved, in all and for each model."""
+    if prometheus and as_json:
+        raise UsageError("choose one of --prometheus and --json.")
     found = Cache().stats()
-    if as_json:
+    if prometheus:
+        sys.stdout.buffer.write(prometheus_text(found).encode())
+    elif as_json:
         say_json(found)
-        return
-    limit = format_size(found.max_size) if found.max_size else "no limit"
-    say_table(
-        [
-            ("directory", found.directory),
-            ("entries", f"{found.entries} ({format_size(found.size)} of {limit})"),
-            ("hits", found.hits),
-            ("misses", found.misses),
-            *((f"  {reason}", count) for reason, count in found.miss_reasons.items()),
-            ("bypasses", found.bypasses),
-            *((f"  {reason}", count) for reason, count in found.bypass_reasons.items()),
-            ("time saved", format_seconds(found.seconds_saved)),
-        ]
-    )
+    else:
+        say_stats(found)
 
 
 @cache.command()
@@ -145,28 +168,12 @@ def _say_moved(verb: str, entries: list[EntryInfo], *, as_json: bool) -> None:
         say(f"{verb} {counted(len(entries), 'entry', 'entries')}, {size}.")
 
 
-def _say_entries(entries: list[EntryInfo]) -> None:
-    now = time.time()
-    rows = [
-        (
-            entry.key[:12],
-            "(damaged)" if entry.problem else entry.source or "(in memory)",
-            entry.backend,
-            format_size(entry.size),
-            f"{format_seconds(max(0, now - entry.last_used))} ago",
-            format_seconds(entry.compile_seconds),
-        )
-        for entry in entries
-    ]
-    say_table([("KEY", "SOURCE", "BACKEND", "SIZE", "LAST USED", "COMPILE TIME"), *rows])
-
-
 def _say_removal(removal: Removal, *, dry_run: bool, as_json: bool) -> int:
     if as_json:
         say_json(public_fields(removal) | {"dry_run": dry_run})
     else:
         if dry_run and removal.entries:
-            _say_entries(removal.entries)
+            say_entries(removal.entries)
         entries = counted(len(removal.entries), "entry", "entries")
         verb = "Would remove" if dry_run else "Removed"
         say(f"{verb} {entries}, {format_size(removal.freed_bytes)}.")

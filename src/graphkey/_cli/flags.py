@@ -36,17 +36,25 @@ shape_flag = click.option(
     "--shape", "shapes", metavar="INPUT=1x3x8", multiple=True, callback=_pairs,
     help="Fix an input's dimensions. Repeat for each input.",
 )  # fmt: skip
+dim_flag = click.option(
+    "--dim", "dims", metavar="NAME=N", multiple=True, callback=_pairs,
+    help="Fix a dimension by its name, such as batch_size=1, in every input.",
+)  # fmt: skip
 option_flag = click.option(
     "--option", "options", metavar="NAME=VALUE", multiple=True, callback=_pairs,
     help="An option of the backend. Repeat for each.",
 )  # fmt: skip
 
 
-def request_flags(command: Any) -> Any:
+def compiler_flags(command: Any) -> Any:
     backend = backend_flag(default="onnxruntime", show_default=True, help="The compiler.")
+    return backend(shape_flag(dim_flag(option_flag(command))))
+
+
+def request_flags(command: Any) -> Any:
     incremental = click.option("--incremental", is_flag=True, help="Cache the model in pieces.")
     weights = click.option(
         "--weights", type=click.Choice(["embedded", "separate"]), default="embedded",
         show_default=True, help="With separate, the compiled code serves any weights.",
     )  # fmt: skip
-    return backend(shape_flag(option_flag(incremental(weights(command)))))
+    return compiler_flags(incremental(weights(command)))

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from graphkey._base.errors import GraphkeyError, one_line, printable, unknown_name
+from graphkey._base.errors import GraphkeyError, UsageError, one_line, printable
 from graphkey._version import __version__
 
 # A command's module is imported only when it is asked for.
@@ -18,6 +18,7 @@ _COMMANDS = {
     "explain": "models:explain",
     "backends": "models:backends",
     "run": "run:run",
+    "bench": "bench:bench",
     "diff": "tools:diff",
     "dedup": "tools:dedup",
     "dot": "tools:dot",
@@ -27,6 +28,19 @@ _COMMANDS = {
     "keygen": "fleet:keygen",
     "cache": "cache:cache",
 }
+_OTHER_WORDS = {"list": "cache ls", "remove": "cache rm", "fingerprint": "hash", "compare": "diff"}
+
+
+def _unknown_command(name: str) -> UsageError:
+    import difflib
+
+    from graphkey._cli.cache import cache
+
+    meant = {each: each for each in _COMMANDS} | {each: f"cache {each}" for each in cache.commands}
+    meant |= _OTHER_WORDS
+    if close := difflib.get_close_matches(name.lower(), meant, n=1):
+        return UsageError(f"unknown command {name!r}. Did you mean {meant[close[0]]!r}?")
+    return UsageError(f"unknown command {name!r}. Known: {', '.join(_COMMANDS)}.")
 
 
 class _Commands(click.Group):
@@ -37,7 +51,7 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             if ctx.resilient_parsing:
                 return None
-            raise unknown_name("command", cmd_name, _COMMANDS)
+            raise _unknown_command(cmd_name)
         module, _, name = _COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(importlib.import_module(f"graphkey._cli.{module}"), name)
         return command

@@ -6,28 +6,37 @@ import click
 
 from graphkey._api import Cache
 from graphkey._backends.registry import BACKENDS, find_backend
-from graphkey._base.errors import GraphkeyError, ModelError
+from graphkey._base.errors import GraphkeyError, UsageError
 from graphkey._base.units import format_seconds
 from graphkey._cache.fingerprint import fingerprint
 from graphkey._cli.flags import model_path, request_flags
+from graphkey._cli.inputs import for_each, models_in
 from graphkey._cli.output import json_flag, public_fields, say, say_json, say_table, working
 from graphkey._identity.fingerprint import LEVELS
 
+_models = click.argument("models", nargs=-1, required=True, type=model_path)
+_WHAT_MODELS_ARE = "Each of MODELS is a file, a folder of models, or hf://OWNER/REPO[/FILE]."
 
-@click.command("hash")
-@click.argument("files", nargs=-1, required=True, type=model_path)
+
+@click.command("hash", epilog=_WHAT_MODELS_ARE)
+@_models
 @json_flag
-def hash_(files: tuple[str, ...], as_json: bool) -> int:
-    """Print each model's three digests."""
-    status = 0
-    for file in files:
-        try:
-            with working(f"Hashing {file}"):
-                found = fingerprint(file)
-        except ModelError as error:
-            say(f"error: {error}", err=True)
-            status = 2
-            continue
+def hash_(models: tuple[str, ...], as_json: bool) -> int:
+    """Print each model's three digests.
+
+    Each covers more than the one before. None depends on file names, on the names inside the graph,
+    or on the order of its nodes.
+
+    \b
+    structure    the architecture: equal for a model and its fine-tune
+    computation  the architecture and the weights: equal models give equal outputs
+    model        also input and output names and all else that a runtime can see;
+                 the cache goes by this one
+    """
+
+    def one(file: str) -> int:
+        with working(f"Hashing {file}"):
+            found = fingerprint(file)
         digests = {level: getattr(found, level) for level in LEVELS}
         if as_json:
             say_json({"file": file, **digests})
@@ -35,11 +44,13 @@ def hash_(files: tuple[str, ...], as_json: bool) -> int:
             say(file)
             for level, digest in digests.items():
                 say(f"  {level:<12} {digest}")
-    return status
+        return 0
+
+    return for_each(models_in(models), one)
 
 
-@click.command("compile")
-@click.argument("file", type=model_path)
+@click.command("compile", epilog=_WHAT_MODELS_ARE)
+@_models
 @request_flags
 @click.option(
     "-o", "--output", metavar="DIR", type=model_path, help="Also write the artifact here."
@@ -48,35 +59,64 @@ def hash_(files: tuple[str, ...], as_json: bool) -> int:
     "--verify", is_flag=True, help="Compare a hit with a fresh compile. Exits 1 if it differs."
 )
 @json_flag
-def compile_(file: str, output: str | None, verify: bool, as_json: bool, **request: Any) -> int:
-    """Compile a model into the cache, unless it is there already."""
-    with working(f"Compiling {file}"):
-        result = Cache(verify=verify or None).compile(file, **request)
-        if output:
-            result.save(output)
-    if as_json:
-        say_json({"path": result.path, **public_fields(result)})
-    else:
-        say(f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}")
-        if result.path:
-            say(f"  key       {result.key}")
-            say(f"  artifact  {output or result.path}")
-    return 1 if result.verified is False else 0
+def compile_(
+    models: tuple[str, ...], output: str | None, verify: bool, as_json: bool, **request: Any
+) -> int:
+    """Compile models into the cache, unless they are there already."""
+    files = models_in(models, find_backend(request["backend"]).formats)
+    if output and len(files) > 1:
+        raise UsageError(f"-o takes one model, and there are {len(files)}.")
+
+    def one(file: str) -> int:
+        with working(f"Compiling {file}"):
+            result = Cache(verify=verify or None).compile(file, **request)
+            if output:
+                result.save(output)
+        named = _named(file, models)
+        if as_json:
+            say_json({**named, "path": result.path, **public_fields(result)})
+        else:
+            line = f"{result.outcome} in {format_seconds(result.seconds)}: {result.reason}"
+            say(": ".join([*named.values(), line]))
+            if result.path:
+                say(f"  key       {result.key}")
+                say(f"  artifact  {output or result.path}")
+        return 1 if result.verified is False else 0
+
+    return for_each(files, one)
 
 
-@click.command()
-@click.argument("file", type=model_path)
+@click.command(epilog=_WHAT_MODELS_ARE)
+@_models
 @request_flags
 @json_flag
-def explain(file: str, as_json: bool, **request: Any) -> None:
+def explain(models: tuple[str, ...], as_json: bool, **request: Any) -> int:
     """Say whether a compile would hit and, if not, why."""
-    with working(f"Reading {file}"):
-        outcome, reason, key = Cache().explain(file, **request)
-    if as_json:
-        components = key.components if key else None
-        say_json({"outcome": outcome, "reason": reason, "key": key, "components": components})
-    else:
-        say(f"{outcome}: {reason}")
+
+    def one(file: str) -> int:
+        with working(f"Reading {file}"):
+            outcome, reason, key = Cache().explain(file, **request)
+        named, components = _named(file, models), key.components if key else None
+        if as_json:
+            say_json(
+                {
+                    **named,
+                    "outcome": outcome,
+                    "reason": reason,
+                    "key": key,
+                    "components": components,
+                }
+            )
+        else:
+            say(": ".join([*named.values(), outcome, reason]))
+        return 0
+
+    return for_each(models_in(models, find_backend(request["backend"]).formats), one)
+
+
+def _named(file: str, given: tuple[str, ...]) -> dict[str, str]:
+    """An answer names its file unless that is all that was asked about."""
+    return {} if given == (file,) else {"file": file}
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -13,8 +14,9 @@ from types import FrameType
 import click
 
 from graphkey._base.errors import UsageError
-from graphkey._base.settings import RUN_LOG, RUN_REPORT, RUN_VERBOSE
-from graphkey._cli.summary import say_summary
+from graphkey._base.settings import RUN_LOG, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
+from graphkey._cli.recorded import check_manifest_place, write_manifest
+from graphkey._cli.summary import all_hit, say_summary
 from graphkey._hooks.launching import become, hooked_environment
 
 _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
@@ -23,8 +25,14 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "S
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--summary", is_flag=True, help="At the end, list each model and its outcome.")
 @click.option("--report", metavar="FILE", help="Write a line of JSON for each model as it starts.")
+@click.option(
+    "--record", metavar="FILE", help="At the end, write a manifest of its models for `warm`."
+)
+@click.option("--strict", is_flag=True, help="Exit 1 unless every start was a hit.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(command: tuple[str, ...], summary: bool, report: str | None) -> int:
+def run(
+    command: tuple[str, ...], summary: bool, report: str | None, record: str | None, strict: bool
+) -> int:
     """Cache the compiles of an unchanged program.
 
     For example: graphkey run -- python app.py
@@ -41,18 +49,29 @@ def run(command: tuple[str, ...], summary: bool, report: str | None) -> int:
         except OSError as error:
             raise UsageError(f"{report} cannot be written: {error.strerror}.") from error
         environment[RUN_REPORT] = os.path.abspath(report)
-    if not summary and os.name != "nt":
+    if record is not None:
+        check_manifest_place(record)
+    if not (summary or strict or record) and os.name != "nt":
         become(command, environment)
 
     with tempfile.TemporaryDirectory(prefix="graphkey-", ignore_cleanup_errors=True) as folder:
-        log = Path(folder, "outcomes")
-        log.touch()
+        log, recorded = (Path(folder, secrets.token_hex()) for _ in range(2))
+        # A server's workers may run as another user. Only they know the names, so only they write.
+        for path in (log, recorded):
+            path.touch()
+            path.chmod(0o622)
+        os.chmod(folder, 0o711)
         environment[RUN_LOG] = str(log)
+        environment |= {RUN_RECORD: str(recorded)} if record else {}
         status = _wait(
             subprocess.Popen(command, executable=program, env=environment, close_fds=False)
         )
         if summary:
             say_summary(log)
+        if record:
+            write_manifest(recorded, log, record)
+        if strict and not all_hit(log):
+            status = status or 1
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

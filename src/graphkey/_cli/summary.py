@@ -1,4 +1,4 @@
-"""What `graphkey run --summary` prints, from the records that the program's processes left."""
+"""What `graphkey run --summary` and `--strict` print, from what the program's processes left."""
 
 import contextlib
 import json
@@ -16,12 +16,32 @@ _NO_PYTHON = (
 )
 
 
-def say_summary(log: Path) -> None:
-    lines = log.read_bytes().splitlines()
-    records: list[dict[str, Any]] = []
-    for line in lines:
+def read_records(log: Path) -> list[dict[str, Any]]:
+    records = []
+    for line in log.read_bytes().splitlines():
         with contextlib.suppress(ValueError):  # a blank line, or one that a full disk cut short
             records.append(_record(line))
+    return records
+
+
+def all_hit(log: Path) -> bool:
+    """Says which starts were not hits. With no start at all, nothing was shown to work."""
+    records = read_records(log)
+    others = [record for record in records if record["outcome"] != "hit"]
+    lines = Counter(
+        f"{each['model'] or 'a model'} ({each['backend']}): {each['outcome']}: {each['reason']}"
+        for each in others
+    )
+    for line, count in lines.items():
+        say(f"graphkey: not a hit: {line}" + f" ({count} times)" * (count > 1), err=True)
+    if not records:
+        why = "the program started no model" if log.stat().st_size else _NO_PYTHON
+        say(f"graphkey: --strict found nothing to check: {why}", err=True)
+    return bool(records) and not others
+
+
+def say_summary(log: Path) -> None:
+    records = read_records(log)
     starts = [record for record in records if record["outcome"] != "unhooked"]
     for record in starts:
         say(
@@ -29,7 +49,7 @@ def say_summary(log: Path) -> None:
             f"in {format_seconds(record['seconds'])}: {record['reason']}",
             err=True,
         )
-    if not lines:
+    if not log.stat().st_size:
         say(f"graphkey: {_NO_PYTHON}", err=True)
     counts = Counter(record["outcome"] for record in starts)
     saved = format_seconds(sum(record["seconds_saved"] for record in starts))

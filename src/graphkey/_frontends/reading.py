@@ -24,7 +24,7 @@ _LOOKALIKES = (
     (b"\x80\x04", "a pickle, such as a PyTorch checkpoint. Export the model to .pt2 or ONNX"),
     (b"\x1f\x8b", "a gzip archive, not a model. Unpack it first"),
     (b"\x89HDF", "an HDF5 file, such as a Keras model. Export the model to ONNX"),
-    (b"GGUF", "a GGUF file, which graphkey does not read"),
+    (b"GGUF", "a GGUF file, as for llama.cpp, which graphkey does not read"),
     (b"{", "JSON text, not a model"),
     (b"ir_version", "ONNX in text form. Save it in the binary form with `onnx.save`"),
 )
@@ -142,6 +142,8 @@ def _explained(source: Source, head: bytes, error: ModelError) -> ModelError:
     for start, description in _LOOKALIKES:
         if text.startswith(start):
             return ModelError(f"{source.name} is {description}.")
+    if head[4:8] == b"TFL3":
+        return ModelError(f"{source.name} is a TFLite (LiteRT) model. Convert it to ONNX.")
     if head[8:10] == b'{"':
         return ModelError(f"{source.name} is a safetensors file: it has weights but no graph.")
     return type(error)(f"{source.name}: {str(error).rstrip('.')}.")

@@ -28,6 +28,10 @@ DEFAULT_FORMAT = "onnx"
 def open_source(model: ModelLike, data_folder: str | None = None) -> Source:
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
+        if name.startswith("hf://"):
+            from graphkey._frontends.hub import open_on_hub
+
+            return open_on_hub(name)
         path = absolute(name)
         if not os.path.isfile(path):
             path = next(filter(None, (each.locate(path) for each in frontends())), path)
@@ -37,8 +41,9 @@ def open_source(model: ModelLike, data_folder: str | None = None) -> Source:
     if source := next(filter(None, (each.encode(model) for each in frontends())), None):
         return source
     raise UsageError(
-        "a model is a path, bytes, an onnx.ModelProto, an openvino.Model, a Paddle program or a "
-        f"torch.export.ExportedProgram, not {type(model).__name__}."
+        "a model is a path, bytes, an onnx.ModelProto, an onnx_ir.Model, an ONNXProgram, an "
+        "openvino.Model, a Paddle program or a torch.export.ExportedProgram, "
+        f"not {type(model).__name__}."
     )
 
 

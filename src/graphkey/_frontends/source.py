@@ -13,6 +13,7 @@ ModelLike = Any
 """A path, `bytes`, or an object that a front end knows. Naming those would import them."""
 
 IN_MEMORY = "the model in memory"
+MODEL_SUFFIXES = (".onnx", ".ort", ".pt2", ".xml")
 LFS_POINTER = b"version https://git-lfs"
 _BESIDE, _SIBLING = "data:", "suffix:"
 
@@ -32,8 +33,13 @@ class Source:
         data_folder: str | None = None,
         siblings: Mapping[str, Stored] = {},
         original: Any = None,
+        fetch: Callable[[str], None] | None = None,
     ) -> None:
-        """`content` is an absolute path, the bytes, or what makes them if they are needed."""
+        """`content` is an absolute path, the bytes, or what makes them if they are needed.
+
+        `fetch` is asked to download a companion that is not at its path yet.
+        """
+        self._fetch = fetch
         self.name = name
         self.original = original  # the object that was encoded, for a backend that binds to it
         self.path = content if isinstance(content, str) else None
@@ -81,7 +87,7 @@ class Source:
     def sibling(self, suffix: str, what: str = "data") -> Stored:
         """The file that has the model's name with another suffix. `what` it holds is for errors."""
         path = self.path and os.path.splitext(self.path)[0] + suffix
-        if suffix not in self._siblings and not (path and os.path.exists(path)):
+        if suffix not in self._siblings and not (path and self._exists(path)):
             place = f"{path} does not exist" if path else "bytes cannot hold them; pass its path"
             raise ModelError(f"its {what} are missing: {place}")
         return self.companion(_SIBLING + suffix)
@@ -102,7 +108,9 @@ class Source:
     def again(self) -> Source:
         """A new look at the same place."""
         content = self.path or self.main.whole()
-        return Source(self.name, content, self._data_folder, self._siblings, self.original)
+        return Source(
+            self.name, content, self._data_folder, self._siblings, self.original, self._fetch
+        )
 
     def stamps(self) -> list[Stamp]:
         blobs = (self._main, *self.companions.values())
@@ -116,6 +124,11 @@ class Source:
         except ModelError:
             return False
         return (now.stamps(), now._link) == (self.stamps(), self._link)
+
+    def _exists(self, path: str) -> bool:
+        if self._fetch and not os.path.exists(path):
+            self._fetch(path)
+        return os.path.exists(path)
 
     def _sibling(self, suffix: str) -> Stored:
         if suffix in self._siblings:
@@ -134,6 +147,8 @@ class Source:
         homes = [os.path.realpath(self.data_folder)]
         if self.path:
             homes.append(os.path.dirname(os.path.realpath(self.path)))
+        if self._fetch:
+            self._exists(path)
         real = os.path.realpath(path)
         anchored = location.startswith((os.sep, "/")) or os.path.splitdrive(location)[0]
         if anchored or not any(_lies_in(real, home) for home in homes):

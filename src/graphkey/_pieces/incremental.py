@@ -1,6 +1,7 @@
 """Compiles a model piece by piece, or whole where pieces would compute something else."""
 
 import functools
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from graphkey._base import log
 from graphkey._base.errors import changed_while_read
 from graphkey._base.failures import SourceChanged, Unsavable
 from graphkey._base.resources import usable_cores
-from graphkey._base.settings import Settings
+from graphkey._base.settings import RUN_RECORD, Settings
 from graphkey._cache.explain import Forecast, foresee
 from graphkey._cache.key import Key, key_for, tuned
 from graphkey._cache.outcomes import NOT_LOADED, Bypass, Hit, OutcomeName
@@ -53,6 +54,7 @@ class InPieces:
         largest = sorted(self._plan.models.values(), key=lambda model: -model.weight)
         self._threaded = largest[:_PIECES_WITH_THREADS]
         self._failures: list[str] = []
+        self._mode = mode
 
     def foresee(self) -> Forecast:
         def one(model: PieceModel, fallback: bool) -> Forecast:
@@ -86,6 +88,12 @@ class InPieces:
         ):
             log.warn(f"{whole.source.name}: its pieces differ from the whole: {how}")
             raise KeepWhole(f"its pieces differ from the whole: {how}", verified=False)
+        if os.environ.get(RUN_RECORD):
+            from graphkey._cache.recording import record
+
+            name, (incremental, separate) = self._backend.registered_name, self._mode
+            modes = {"incremental": incremental, "weights": "separate" if separate else "embedded"}
+            record(self._request, name, whole, self._key, self._settings, result.reason, modes)
         return result
 
     def _request_for(self, model: PieceModel, fallback: bool) -> tuple[Request, Backend]:

@@ -5,7 +5,9 @@ import os
 import stat
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from graphkey._base.digest import hex_digest
 from graphkey._base.errors import StoreError
+from graphkey._base.failures import StoreUnusable
 from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings, home_folder
 
@@ -53,6 +55,17 @@ class CacheDirectory(NamedTuple):
 
     def writable(self) -> bool:
         return os.access(self.path(), os.W_OK) or not os.path.exists(self.path())
+
+    def check_access(self) -> None:
+        """A new cache is private, so an image's other users cannot read it until it is opened."""
+        for folder in (entries := as_path(self.path("entries")), *entries.parents):
+            if os.path.isdir(folder) and not os.access(folder, os.X_OK):
+                reason = f"this user cannot read {folder}. Run `chmod -R a+rX {folder}`"
+                raise StoreUnusable("no access", reason, warn=True)
+
+    def aside_for(self, other: "CacheDirectory") -> "CacheDirectory":
+        """A place in this one for the counts of a cache that cannot hold them."""
+        return CacheDirectory(os.path.join(self.named, hex_digest(os.fsencode(other.named))[:16]))
 
     def folder(self, name: str) -> "Path":
         """A folder to write in. It is made on demand, as the cache may be deleted at any time."""
@@ -108,6 +121,9 @@ class CacheDirectory(NamedTuple):
                 status = os.stat(folder)
             except (FileNotFoundError, NotADirectoryError):
                 return
+            except PermissionError:
+                self.check_access()
+                raise
             if status.st_mode & _OTHERS_WRITE or status.st_uid not in (0, os.geteuid()):
                 raise StoreError(
                     f"other users can write to {folder}. Make it yours alone (chmod go-w), "

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 from graphkey._base.blob import FileBlob, Stamp
@@ -60,7 +60,9 @@ class Store:
         self.directory = directory
         self.trusts_stamps = trusts_stamps
         self.hints = Hints(directory)
-        self.statistics = Counters(directory, "statistics")
+        read_only = self.hints.directory is not directory
+        self.counted_in = self.hints.directory.aside_for(directory) if read_only else directory
+        self.statistics = Counters(self.counted_in, "statistics")
         self.attempting: set[str] = set()
 
     @classmethod
@@ -70,6 +72,8 @@ class Store:
             raise StoreUnusable("disabled", "the cache is disabled")
         try:
             return cls(CacheDirectory.open(settings), trusts_stamps=settings.memo)
+        except StoreUnusable:
+            raise
         except StoreError as error:
             raise StoreUnusable("unsafe", str(error), warn=True) from error
         except OSError as error:
@@ -191,20 +195,21 @@ class Store:
             self.hints.put(RELATED, f"pieces {model}", sorted(known | keys))
 
     def relate(self, manifest: Manifest) -> None:
-        """List an entry under its architecture and its name, for explaining later misses."""
+        """List an entry under its function, architecture and name, for explaining later misses."""
         digest = key_digest(manifest.key)
         for subject in _subjects(manifest.source):
             others = [key for key in self.hints.get(RELATED, subject) or [] if key != digest]
             self.hints.put(RELATED, subject, [digest, *others][:32])
 
-    def related(self, source: dict[str, str]) -> list[Manifest]:
-        listed = (self.hints.get(RELATED, subject) or [] for subject in _subjects(source))
-        manifests = []
-        for digest in dict.fromkeys(digest for digests in listed for digest in digests):
-            with contextlib.suppress(Corrupt):
-                if entry := self.read(digest):
-                    manifests.append(entry.manifest)
-        return manifests
+    def related(self, source: dict[str, str]) -> Iterator[Manifest]:
+        """Those of the same function, architecture and name in turn, each the newest first."""
+        seen: set[str] = set()
+        for subject in _subjects(source):
+            for digest in self.hints.get(RELATED, subject) or []:
+                with contextlib.suppress(Corrupt):
+                    if digest not in seen and (entry := self.read(digest)):
+                        yield entry.manifest
+                seen.add(digest)
 
 
 def _flush(entry: Entry) -> None:
@@ -220,4 +225,5 @@ def _flush(entry: Entry) -> None:
 
 
 def _subjects(source: dict[str, str]) -> list[str]:
-    return [f"{name} {source[name]}" for name in ("structure", "name") if source.get(name)]
+    kinds = ("computation", "structure", "name")
+    return [f"{kind} {source[kind]}" for kind in kinds if source.get(kind)]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ class EntryInfo:
 
     `proof` is "proved" if the artifact ran like the fresh compile, or "unproved: " and the reason.
     It is empty for a backend whose artifacts are not proved. `size` includes the files that
-    it shares with other entries.
+    it shares with other entries. `source` is the model's file name, and `model` is that with its
+    folder, or its name on the Hub. `components` are those of the key.
     """
 
     key: str
@@ -34,6 +35,8 @@ class EntryInfo:
     compile_seconds: float
     problem: str | None = None
     proof: str = ""
+    model: str = ""
+    components: dict[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
 class Held(NamedTuple):
@@ -103,6 +106,8 @@ def _info(entry: Entry, last_used: float, problem: str | None) -> EntryInfo:
         compile_seconds=manifest.compile_seconds,
         problem=problem,
         proof=manifest.proof,
+        model=manifest.source.get("place") or manifest.source.get("name", ""),
+        components=manifest.key,
     )
 
 

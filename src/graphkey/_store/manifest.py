@@ -24,6 +24,8 @@ class Manifest(NamedTuple):
     created: float
     compile_seconds: float
     proof: str = ""  # "proved", or "unproved: " and why; empty if the backend offers no proof
+    plain_seconds: float | None = None  # of a start with no cache; an estimate
+    load_seconds: float = 0.0
 
     @property
     def size(self) -> int:
@@ -45,10 +47,12 @@ class Manifest(NamedTuple):
             decoded = cls(**{name: fields[name] for name in cls._fields if name in fields})
             texts = (*decoded.key.values(), *decoded.source.values(), decoded.proof)
             files = decoded.files.values()
+            times = [decoded.created, decoded.compile_seconds, decoded.load_seconds]
+            times.append(decoded.plain_seconds or 0)
             well_formed = (
                 isinstance(decoded.details, dict)
                 and all(type(text) is str for text in texts)
-                and all(0 <= time < 1e11 for time in (decoded.created, decoded.compile_seconds))
+                and all(0 <= time < 1e11 for time in times)
                 and all(type(file["size"]) is int and file["size"] >= 0 for file in files)
                 and all(len(file["digest"]) == 64 for file in files)
                 and not any(file["digest"].strip("0123456789abcdef") for file in files)

@@ -1,13 +1,38 @@
 """The counters of starts, summed up for people."""
 
-from dataclasses import dataclass
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
+from graphkey._base.places import hub_name
+from graphkey._store.counters import Counters
 from graphkey._store.entries import Store
-from graphkey._store.listing import Footprint, list_held
+from graphkey._store.listing import Footprint, children, list_held
+from graphkey._store.manifest import DIGEST_PATTERN
+
+
+@dataclass(frozen=True, slots=True)
+class ModelStats:
+    """The starts of one file, or of one name in memory, on one backend."""
+
+    model: str
+    backend: str
+    hits: int
+    misses: int
+    bypasses: int
+    miss_reasons: dict[str, int]
+    bypass_reasons: dict[str, int]
+    seconds_saved: float
+    seconds_lost: float
 
 
 @dataclass(frozen=True, slots=True)
 class Stats:
+    """`seconds_lost` is what misses, and hits on tiny models, took beyond a start with no cache."""
+
     directory: str
     entries: int
     size: int
@@ -18,27 +43,58 @@ class Stats:
     miss_reasons: dict[str, int]
     bypass_reasons: dict[str, int]
     seconds_saved: float
+    seconds_lost: float = 0.0
+    models: list[ModelStats] = field(default_factory=list)
 
 
 def stats(store: Store, max_size: int) -> Stats:
-    totals = store.statistics.totals()
     entries = list_held(store)
+    overall: dict[str, float] = {}
+    by_model: dict[tuple[str, str], dict[str, float]] = {}
+    # A read-only cache holds the counts from when it was filled, and the later ones lie aside.
+    for directory in dict.fromkeys([store.directory, store.counted_in]):
+        _add(overall, Counters(directory, "statistics").totals())
+        for ledger in children(directory.path("ledgers"), re.compile(DIGEST_PATTERN)):
+            totals = Counters(directory, ledger.name).totals()
+            for subject in _subjects(totals):
+                _add(by_model.setdefault(subject, {}), totals)
+    return Stats(
+        directory=store.directory.named,
+        entries=len(entries),
+        size=Footprint(entries).size,
+        max_size=max_size,
+        models=[ModelStats(*about, **_counts(by_model[about])) for about in sorted(by_model)],
+        **_counts(overall),
+    )
 
+
+def _add(totals: dict[str, float], more: Mapping[str, float]) -> None:
+    for name, count in more.items():
+        totals[name] = totals.get(name, 0) + count
+
+
+def _subjects(totals: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    for name in totals:
+        if name.startswith("about "):
+            with contextlib.suppress(ValueError, TypeError):
+                model, backend = map(str, json.loads(name.removeprefix("about ")))
+                yield hub_name(model) or model, backend
+                return
+
+
+def _counts(totals: Mapping[str, float]) -> dict[str, Any]:
     def reasons(outcome: str) -> dict[str, int]:
         named = (name.partition(" ") for name in sorted(totals))
         return {
             why: int(totals[f"{kind} {why}"]) for kind, _, why in named if kind == outcome and why
         }
 
-    return Stats(
-        directory=store.directory.named,
-        entries=len(entries),
-        size=Footprint(entries).size,
-        max_size=max_size,
-        hits=sum(reasons("hit").values()),
-        misses=sum(reasons("miss").values()),
-        bypasses=sum(reasons("bypass").values()),
-        miss_reasons=reasons("miss"),
-        bypass_reasons=reasons("bypass"),
-        seconds_saved=round(totals.get("seconds_saved", 0.0), 3),
-    )
+    return {
+        "hits": sum(reasons("hit").values()),
+        "misses": sum(reasons("miss").values()),
+        "bypasses": sum(reasons("bypass").values()),
+        "miss_reasons": reasons("miss"),
+        "bypass_reasons": reasons("bypass"),
+        "seconds_saved": round(totals.get("seconds_saved", 0.0), 3),
+        "seconds_lost": round(totals.get("seconds_lost", 0.0), 3),
+    }

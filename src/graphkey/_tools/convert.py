@@ -11,7 +11,8 @@ from typing import Any
 
 from graphkey._backends.probe import Differed, NotRun, Run, compare_runs
 from graphkey._backends.registry import find_backend
-from graphkey._backends.request import Request, ShapesLike, check_shapes, parse_shapes
+from graphkey._backends.request import Request
+from graphkey._backends.shapes import ShapesLike, check_shapes, parse_shapes
 from graphkey._base import log
 from graphkey._base.atomic import output_file
 from graphkey._base.blob import FileBlob

@@ -10,10 +10,20 @@ from typing import Any
 
 from graphkey._backends.registry import BACKENDS
 from graphkey._base.errors import UsageError, unknown_name
-from graphkey._base.settings import read_toml
+from graphkey._base.places import HUB
+from graphkey._base.settings import KEYED_SETTINGS, read_toml
 from graphkey._base.units import parse_shape
 
-_SHARED_KEYS = ("backends", "shapes", "options", "incremental", "weights")
+_SHARED_KEYS = (
+    "backends",
+    "shapes",
+    "dims",
+    "options",
+    "incremental",
+    "weights",
+    "settings",
+    "environment",
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,9 @@ class Task:
     options: dict[str, Any]
     incremental: bool
     weights: str
+    dims: dict[str, Any]
+    settings: dict[str, Any]
+    environment: dict[str, str]
 
 
 def read_manifest(path: str | os.PathLike[str]) -> list[Task]:
@@ -61,14 +74,21 @@ def _tasks(shared: dict[str, Any], own: Any, folder: Path) -> list[Task]:
         }
         for each in _listed(table.get("shapes") or {})
     ]
+    settings = _typed(table.get("settings", {}), dict, "settings is a table")
+    for name in settings.keys() - set(KEYED_SETTINGS):
+        raise unknown_name("setting", name, KEYED_SETTINGS)
+    environment = _typed(table.get("environment", {}), dict, "environment is a table")
     return [
         Task(
-            str(folder / path),
+            path if path.startswith(HUB) else str(folder / path),
             backend,
             shapes,
             _flattened(_typed(options.get(backend, {}), dict, f"options.{backend} is a table")),
             _typed(table.get("incremental", False), bool, "incremental is true or false"),
             _typed(table.get("weights", "embedded"), str, "weights is embedded or separate"),
+            _typed(table.get("dims", {}), dict, "dims is a table"),
+            settings,
+            {name: str(value) for name, value in environment.items()},
         )
         for path in sorted(matches) or [written]
         for shapes in shape_sets

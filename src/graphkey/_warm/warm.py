@@ -20,7 +20,7 @@ _MAX_DEFAULT_PROCESSES = 4
 
 @dataclass(frozen=True)
 class Warmed:
-    """`status` is built, cached, failed or, from a check, missing."""
+    """`status` is built, cached, skipped (it would gain nothing), failed or missing."""
 
     model: str
     backend: str
@@ -45,6 +45,8 @@ def warm(
     passed_on = {
         name: getattr(settings, name) or None for name in ("remote", "namespace", "trust_unsigned")
     }
+    passed_on |= {"share_packed": settings.share_packed}
+    passed_on |= {"target": settings.target} if settings.target != "native" else {}
     common = {"settings": passed_on, "check": check, "for_others": scheduler is not None}
     work = [common | {"task": asdict(task)} for task in tasks]
     totals = [len(work)]

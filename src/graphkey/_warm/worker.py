@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from graphkey._api import Cache
 from graphkey._backends.registry import find_backend
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import StoreError, UsageError, one_line
+from graphkey._base.failures import Pointless
 from graphkey._base.settings import Settings
 from graphkey._pieces.incremental import entry_keys
 from graphkey._remote.tier import Remote
@@ -25,9 +27,9 @@ def in_subprocess(job: dict[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="graphkey-") as folder:
         answer = Path(folder, "answer")  # not stdout, where compilers print
         command = [sys.executable, "-P", "-m", "graphkey._warm.worker", str(answer)]
-        done = subprocess.run(
-            command, input=json.dumps(job, default=str).encode(), capture_output=True
-        )
+        given = json.dumps(job, default=str).encode()
+        environment = os.environ | job.get("task", {}).get("environment", {})
+        done = subprocess.run(command, input=given, env=environment, capture_output=True)
         report = json.loads(answer.read_bytes()) if answer.exists() else None
     died = {"status": "failed", "detail": f"its process died with status {done.returncode}"}
     return (report or died) | {"seconds": time.perf_counter() - started}
@@ -44,18 +46,16 @@ def _describe(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def _warm(job: dict[str, Any]) -> dict[str, Any]:
-    # Uploads are made below, where a failure can be reported.
-    cache = Cache(**job["settings"], remote_read_only=True)
-    settings = Settings.load(**job["settings"])
     task = job["task"]
+    chosen = job["settings"] | task.get("settings", {})
+    # Uploads are made below, where a failure can be reported.
+    cache, settings = Cache(**chosen, remote_read_only=True), Settings.load(**chosen)
     arguments = (task["path"], task["backend"], task["shapes"], task["options"])
-    modes = {"incremental": task["incremental"], "weights": task["weights"]}
+    modes = {name: task[name] for name in ("incremental", "weights", "dims") if name in task}
     if job["check"]:
-        outcome, reason, _ = cache.explain(*arguments, **modes)
-        return {
-            "status": {"hit": "cached", "miss": "missing"}.get(outcome, "failed"),
-            "detail": reason,
-        }
+        forecast = cache._foresee(*arguments, **modes)
+        status = {"hit": "cached", "miss": "missing"}.get(forecast.outcome)
+        return {"status": status or _of_a_bypass(forecast.label), "detail": forecast.reason}
 
     store = Store.open(settings) if settings.remote else None
     remote = Remote(settings, store).require_trust() if store else None
@@ -67,7 +67,8 @@ def _warm(job: dict[str, Any]) -> dict[str, Any]:
             return {"status": "cached", "detail": "found in the remote cache"}
     result = cache.compile(*arguments, **modes)
     if result.outcome == "bypass" or result.key is None:
-        return {"status": "failed", "detail": result.reason}
+        label = cache._foresee(*arguments, **modes).label
+        return {"status": _of_a_bypass(label), "detail": result.reason}
     uploaded = False
     if store and remote and remote.takes_uploads:
         try:
@@ -84,6 +85,10 @@ def _warm(job: dict[str, Any]) -> dict[str, Any]:
         uploaded = bool(lacking)
     status = "cached" if result.outcome == "hit" else "built"
     return {"status": status, "detail": result.reason + "; uploaded" * uploaded}
+
+
+def _of_a_bypass(label: str) -> str:
+    return "skipped" if label == Pointless.LABEL else "failed"
 
 
 def _entry(store: Store, digest: str) -> Entry:

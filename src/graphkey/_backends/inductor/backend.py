@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from graphkey._backends.hardware import BASELINE, check_baseline, float_mode, on_baseline
 from graphkey._backends.inductor import operators, settings, surroundings
 from graphkey._backends.inductor.code import PACKAGE, Code, load_package
 from graphkey._backends.inductor.inputs import torch_dtype
@@ -23,9 +24,18 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 
+_ON_BASELINE = {"cpp.march": BASELINE, "cpp.simdlen": 256, "cpp.dynamic_threads": True}
+_FIRST_TORCH_WITH_A_BASELINE = "2.13"
+
+
 class Options(NamedTuple):
     settings: dict[str, Any]
     embedded: bool = False  # whether the weights are compiled in, for use without graphkey
+    portable: bool = False
+
+    @property
+    def effective_settings(self) -> dict[str, Any]:
+        return self.settings | (_ON_BASELINE if self.portable else {})
 
 
 class AotInductor(Backend):
@@ -41,20 +51,37 @@ class AotInductor(Backend):
     def parse_options(self, options: Mapping[str, Any]) -> Options:
         return Options(settings.parse_settings(options))
 
+    def portable_options(self, request: Request) -> Options:
+        options: Options = request.options
+        if self.devices(request) != ["cpu"]:
+            raise UncacheableError("Inductor compiles for the very GPU that it finds")
+        if torch.__version__ < _FIRST_TORCH_WITH_A_BASELINE:
+            raise UncacheableError(f"it takes torch {_FIRST_TORCH_WITH_A_BASELINE} to name a CPU")
+        check_baseline()
+        tuned = ("max_autotune", "MAX_AUTOTUNE", *_ON_BASELINE)
+        if chosen := [n for n in self.keyed_options(options) if any(t in n for t in tuned)]:
+            raise UncacheableError(f"the setting {chosen[0]} chooses code for a particular CPU")
+        return options._replace(portable=True)
+
+    def written_options(self, options: Options) -> Mapping[str, Any]:
+        return options.settings
+
     def keyed_options(self, options: Options) -> Mapping[str, str]:
         operators.check_lowerings()
         return settings.keyed_settings(options.settings)
 
     def target(self, options: Options) -> Mapping[str, str]:
-        return {**super().target(options), **surroundings.linked_libraries()}
+        hardware = on_baseline() | float_mode() if options.portable else super().target(options)
+        return {**hardware, **surroundings.linked_libraries()}
 
     def keyed_model(self, request: Request) -> Mapping[str, str]:
         devices = self.devices(request)
         keyed = {"model": str(request.summary.facts["code"])}
         keyed |= {f"target {name}": text for name, text in surroundings.gpus(devices).items()}
-        return keyed | {
-            f"option {name}": text for name, text in surroundings.global_modes(devices).items()
-        }
+        modes = surroundings.global_modes(devices)
+        if request.options.portable:
+            del modes["threads"]  # its code asks for their number when it runs
+        return keyed | {f"option {name}": text for name, text in modes.items()}
 
     def devices(self, request: Request) -> list[str]:
         return str(request.summary.facts["devices"]).split() or ["cpu"]
@@ -80,7 +107,7 @@ class AotInductor(Backend):
             written = compiler.compile_package(
                 flattened.module,
                 flattened.fakes,
-                request.options.settings,
+                request.options.effective_settings,
                 scratch,
                 folder / PACKAGE,
             )
@@ -163,7 +190,7 @@ class Inductor(AotInductor):
         from graphkey._backends.inductor import compiler
 
         details = {"device": self.gpu_index(request), "compiler": compiler.compiler_version()}
-        chosen = request.options.settings | {
+        chosen = request.options.effective_settings | {
             "aot_inductor.serialized_in_spec": graph.interface.in_spec,
             "aot_inductor.serialized_out_spec": graph.interface.out_spec,
         }

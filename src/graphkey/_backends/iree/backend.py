@@ -12,10 +12,10 @@ import iree.runtime
 import numpy as np
 from iree.runtime.version import VERSION as RUNTIME_VERSION
 
-from graphkey._backends.hardware import cpu
+from graphkey._backends.hardware import BASELINE, check_baseline, cpu, on_baseline
 from graphkey._backends.protocol import Backend, Cost, Details
 from graphkey._backends.request import Request, check_inputs
-from graphkey._base.errors import missing_extra
+from graphkey._base.errors import UncacheableError, missing_extra
 
 MODULE, ENTRY_POINT = "model.vmfb", "main"
 _DEFAULT_FLAGS = {
@@ -23,6 +23,7 @@ _DEFAULT_FLAGS = {
     "iree-hal-local-target-device-backends": "llvm-cpu",
     "iree-llvmcpu-target-cpu": "host",
 }
+_HOST = "--iree-llvmcpu-target-cpu=host"
 # IREE has no strings, sequences or optionals to pass between pieces.
 _UNSUPPORTED = re.compile(
     r"Sequence.*|.*Sequence|Optional.*|String.*|RegexFullMatch|TfIdfVectorizer|ImageDecoder"
@@ -32,6 +33,18 @@ _UNSUPPORTED = re.compile(
 class Options(NamedTuple):
     flags: list[str]
     driver: str
+    portable: bool = False
+
+    @property
+    def effective_flags(self) -> list[str]:
+        baseline = f"--iree-llvmcpu-target-cpu={BASELINE}"
+        return [baseline if self.portable and f == _HOST else f for f in self.flags]
+
+    @property
+    def follows_host(self) -> bool:
+        # A flag's value may be the next word, and a file of flags may hold any of them.
+        pattern = r"(^|[=\s,])(host|native)\b|^@|^-+flagfile"
+        return any(re.search(pattern, flag) for flag in self.effective_flags)
 
 
 class Iree(Backend):
@@ -61,15 +74,26 @@ class Iree(Backend):
         ]
         return Options(defaults + flags, driver)
 
+    def portable_options(self, request: Request) -> Options:
+        options: Options = request.options
+        if not options.follows_host:
+            return options
+        check_baseline()
+        if (portable := options._replace(portable=True)).follows_host:
+            raise UncacheableError("a flag asks for this machine's CPU, or may do so")
+        return portable
+
+    def written_options(self, options: Options) -> Mapping[str, Any]:
+        return {"flags": options.flags}
+
     def keyed_options(self, options: Options) -> Mapping[str, str]:
-        return {"flags": " ".join(map(self.option_text, options.flags))}
+        return {"flags": " ".join(map(self.option_text, options.effective_flags))}
 
     def target(self, options: Options) -> Mapping[str, str]:
+        if options.portable:
+            return on_baseline()
         # Flags that name a CPU are keyed already, so such an artifact serves a whole fleet.
-        # A flag's value may be the next word, and a file of flags may hold any of them.
-        pattern = r"(^|[=\s,])(host|native)\b|^@|^-+flagfile"
-        follows_host = any(re.search(pattern, flag) for flag in options.flags)
-        return cpu() if follows_host else {"system": cpu()["system"]}
+        return cpu() if options.follows_host else {"system": cpu()["system"]}
 
     def supports(self, domain: str, operator: str) -> bool:
         return domain == "" and not _UNSUPPORTED.fullmatch(operator)
@@ -82,7 +106,7 @@ class Iree(Backend):
             from graphkey._backends.iree.compiler import compile_model
         except ImportError as error:
             raise missing_extra("compiling with IREE", "iree") from error
-        compile_model(request, ENTRY_POINT, request.options.flags, folder / MODULE)
+        compile_model(request, ENTRY_POINT, request.options.effective_flags, folder / MODULE)
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
         config = _config(request.options.driver, os.getpid())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
-from graphkey._backends.hardware import cpu, float_mode
+from graphkey._backends.hardware import cpu, float_mode, on_baseline
 from graphkey._backends.onnxruntime import forms, optimized, providers
 from graphkey._backends.onnxruntime.options import CONFIG, DATA_FOLDER, Setup
 from graphkey._backends.onnxruntime.sessions import (
@@ -33,6 +33,8 @@ _HOW_TO_LOAD = {
     "config entries session.use_memory_mapped_ort_model and "
     "session.use_ort_model_bytes_for_initializers to 1. An .ort file has no graph name.",
     "onnx": "Open model.onnx with graph optimizations off, and keep its data file beside it.",
+    "unfinished": "Open model.onnx with all graph optimizations on, which lays it out for the CPU, "
+    "and keep its data file beside it.",
     "context": "Open model.onnx with the same providers and options, and keep its files together.",
     "engines": "Open model.onnx under that name, with the same providers and options, and point "
     "the provider's engine cache at a writable copy of the engines folder.",
@@ -59,6 +61,16 @@ class OnnxRuntime(Backend):
     def packed_options(self, options: Setup, *, packed: bool) -> Setup:
         return options if options.for_export else options._replace(packed=packed)
 
+    def portable_options(self, request: Request) -> Setup:
+        from graphkey._backends.onnxruntime.portable import portable_setup
+
+        return portable_setup(request)
+
+    def written_options(self, options: Setup) -> Mapping[str, Any]:
+        from graphkey._backends.onnxruntime.parsing import written_setup
+
+        return written_setup(options)
+
     def export_options(self, options: Setup) -> Setup:
         return options._replace(for_export=True, packed=None)
 
@@ -70,7 +82,7 @@ class OnnxRuntime(Backend):
             forms.is_shareable(summary) or summary.facts.get("may fold larger")
         ):
             keyed["option layout"] = "for export"
-        elif setup.packed is False and forms.packs_by_default(summary):
+        elif setup.packed is False and not setup.portable and forms.packs_by_default(summary):
             keyed["option share_packed"] = "False"
         return keyed
 
@@ -82,7 +94,11 @@ class OnnxRuntime(Backend):
         if mode or flush != "0":
             settle_float_mode(flush)
             mode = float_mode()
-        target = {**cpu(), **mode, "runtime build": _build()}
+        target = {
+            **(on_baseline("any") if options.portable else cpu()),
+            **mode,
+            "runtime build": _build(),
+        }
         for name, provider in providers.accelerators(options.providers).items():
             target |= provider.target(name, options.providers[name])
         return target
@@ -126,7 +142,26 @@ class OnnxRuntime(Backend):
         return compiled.recipes(request, compiling[0])
 
     def how_to_load(self, details: Details) -> str:
-        return _HOW_TO_LOAD[details["form"]]
+        return _HOW_TO_LOAD["unfinished" if details.get("unfinished") else details["form"]]
+
+    def load_settings(self, details: Details) -> Mapping[str, Any]:
+        finished = details["form"] in ("ort", "onnx") and not details.get("unfinished")
+        return {
+            "file": "model.ort" if details["form"] == "ort" else "model.onnx",
+            "graph_optimization_level": "disabled" if finished else "all",
+        }
+
+    def plain_seconds(
+        self, request: Request, details: Details, built: float, loaded: float
+    ) -> float:
+        if details.get("as_given"):
+            return loaded
+        if "seconds_optimizing" not in details:
+            return float(details.get("plain_seconds", built))
+        # The session that saved packed no weights. A load does, and also reads the nodes again.
+        summary = request.summary
+        packing = summary.weight_bytes / (1 + summary.weight_bytes + 25_000 * summary.node_count)
+        return float(details["seconds_optimizing"]) + packing * loaded * (not forms.packs(request))
 
     def build(self, request: Request, folder: Path) -> Made:
         return next(iter(self.recipes(request)))(request, folder)

@@ -27,6 +27,8 @@ def ranked(request: Request, *, on_cpu: bool) -> list[str]:
     """The forms that would behave as the model does, best first."""
     summary, asked = request.summary, request.options.form
     possible = ["ort", "onnx"] if on_cpu and request.source.size < _ORT_MAX_BYTES else ["onnx"]
+    if request.options.portable and request.summary.facts.get("layout matters"):
+        asked = asked or ("" if summary.draws else "onnx")
     if asked:
         return [form for form in possible if form == asked]
     # Unseeded random operators take their seed from their node's index, which only `.ort` keeps.
@@ -57,7 +59,7 @@ def is_shareable(summary: Summary) -> bool:
 def packs(request: Request) -> bool:
     """Whether the weights are also saved as the kernels want them, for processes to share."""
     setup: Setup = request.options
-    if setup.for_export or not _only_on_the_cpu(setup) or _never_packs(setup):
+    if setup.for_export or setup.portable or not _only_on_the_cpu(setup) or _never_packs(setup):
         return False
     return packs_by_default(request.summary) if setup.packed is None else setup.packed
 

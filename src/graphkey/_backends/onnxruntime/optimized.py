@@ -42,7 +42,11 @@ def recipes(request: Request, *, on_cpu: bool) -> list[Recipe]:
 @contextlib.contextmanager
 def model_input(request: Request) -> Iterator[Path | bytes]:
     source = request.source
-    if isinstance(source.main, MemoryBlob) and not request.shapes and source.size < 2**31:
+    # onnxruntime looks for the data of bytes in the folder of its option, or else the working one.
+    found = not source.companions or source.data_folder == request.options.config.get(
+        DATA_FOLDER, os.getcwd()
+    )
+    if isinstance(source.main, MemoryBlob) and found and not request.shapes and source.size < 2**31:
         yield source.main.whole()
     else:
         with request.model_file() as path:
@@ -50,6 +54,9 @@ def model_input(request: Request) -> Iterator[Path | bytes]:
 
 
 def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Path) -> Details:
+    from graphkey._backends.onnxruntime.portable import finishes_on_load, level_to_save
+    from graphkey._backends.timing import UntilSaving
+
     setup: Setup = request.options
     # onnxruntime would move a list of sizes out to the data file, and then refuse to read it there.
     least_bytes = max(1024, int(request.summary.facts["largest shape constant"]) + 1)
@@ -66,6 +73,7 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
     if upgrade or request.shapes:
         config[DATA_FOLDER] = None
     options = quiet_options(setup, config, optimized_model_filepath=str(folder / f"model.{form}"))
+    options.graph_optimization_level = level_to_save(setup)
     if upgrade:
         model = request.read_model()
         model.ir_version = 4
@@ -73,7 +81,9 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
             with model_input(request) as original:
                 plain |= interface(open_session(original, setup, quiet_options(setup)))
     with request.model_file(model) if upgrade else model_input(request) as given:
+        optimizing = UntilSaving(folder)
         session = open_session(given, setup, options)
+        details = {"form": form, "interface": plain, "seconds_optimizing": optimizing.seconds()}
     if not upgrade:
         plain |= interface(session)
     del session
@@ -81,7 +91,7 @@ def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Pa
         from graphkey._backends.onnxruntime.splitting import split_weights
 
         split_weights(folder / "model.onnx", _DATA_NAME)
-    return {"form": form, "interface": plain}
+    return details | ({"unfinished": True} if setup.portable and finishes_on_load(request) else {})
 
 
 def _copy(request: Request, folder: Path) -> Details:
@@ -99,7 +109,7 @@ def load(request: Request, folder: str, details: Details) -> Any:
         config["session.use_ort_model_bytes_for_initializers"] = "1"
         config["session.use_ort_model_bytes_directly"] = None
     properties = {}
-    if not details.get("as_given"):
+    if not (details.get("as_given") or details.get("unfinished")):
         config["session.graph_optimization_level"] = None
         properties["graph_optimization_level"] = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return open_session(

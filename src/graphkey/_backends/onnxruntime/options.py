@@ -80,6 +80,7 @@ class Setup(NamedTuple):
     form: str = ""  # "ort" or "onnx", for a caller who needs the artifact to be one of them
     plugin: str = ""  # the provider whose devices were added to the options
     packed: bool | None = None  # the `share_packed` setting
+    portable: bool = False  # with the layout of convolutions left for load time
     for_export: bool = False  # with one data file at most, and no packed weights
 
     @classmethod
@@ -118,12 +119,12 @@ class Setup(NamedTuple):
         keyed = {
             name: getattr(value, "name", None) or option_text(value)
             for name, value in self.properties.items()
-            if not _is_run_time(name) and name != "optimized_model_filepath"
+            if not is_run_time(name) and name != "optimized_model_filepath"
         }
         keyed |= {
             f"config {name}": option_text(value)
             for name, value in config.items()
-            if not _is_run_time(name) and name != DATA_FOLDER
+            if not is_run_time(name) and name != DATA_FOLDER
         }
         for name, arguments in self.calls:
             if name == DEVICES and self.plugin:
@@ -142,7 +143,7 @@ class Setup(NamedTuple):
                 for name, value in effective_options(provider, options).items()
                 if name not in RUN_TIME_OPTIONS
             }
-        if self.packed:
+        if self.packed and not self.portable:
             keyed["share_packed"] = "True"
         if self.form:
             keyed["artifact_format"] = self.form
@@ -163,7 +164,7 @@ class Setup(NamedTuple):
                 name in ("add_initializer", "register_custom_ops_library") for name, _ in self.calls
             )
             or any(
-                not (_is_run_time(name) or re.fullmatch(_NAMELESS, name) or name == DATA_FOLDER)
+                not (is_run_time(name) or re.fullmatch(_NAMELESS, name) or name == DATA_FOLDER)
                 for name in config
             )
         )
@@ -183,7 +184,7 @@ class Setup(NamedTuple):
         return options
 
 
-def _is_run_time(name: str) -> bool:
+def is_run_time(name: str) -> bool:
     bare = name.removeprefix("session.")
     return bare in _RUN_TIME or bare.startswith(_RUN_TIME_PREFIXES)
 

@@ -1,14 +1,22 @@
-"""Reads the options of `compile`, which may all be text, into a session's setup."""
+"""Between a session's setup and the options of `compile`, which may all be text."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
-from graphkey._backends.onnxruntime.options import CONFIG, Setup
-from graphkey._backends.onnxruntime.recording import PROPERTIES
-from graphkey._base.errors import UsageError, one_line, unknown_name
+from graphkey._backends.onnxruntime.options import CONFIG, Setup, is_run_time
+from graphkey._backends.onnxruntime.providers import CPU, RUN_TIME_OPTIONS, takes_no_node
+from graphkey._backends.onnxruntime.recording import PROPERTIES, SessionOptions
+from graphkey._base.errors import UsageError, one_line, refuse_near_miss, unknown_name
 from graphkey._base.units import parse_flag
 
 _LEVELS = {"disable": 0, "none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
+_OVERRIDES = {
+    "dimension": "add_free_dimension_override_by_name",
+    "denotation": "add_free_dimension_override_by_denotation",
+}
+_LIBRARY, _REGISTER = "custom_ops_library", "register_custom_ops_library"
+_OWN = ("providers", "provider_options", "disabled_optimizers", "artifact_format", _LIBRARY)
 
 
 def parse_setup(given: Mapping[str, Any]) -> Setup:
@@ -29,6 +37,9 @@ def parse_setup(given: Mapping[str, Any]) -> Setup:
         if form not in ("ort", "onnx"):
             raise unknown_name("artifact_format", form, ("ort", "onnx"))
         setup = setup._replace(form=form)
+    libraries = rest.pop(_LIBRARY, [])
+    for path in libraries if isinstance(libraries, list | tuple) else [libraries]:
+        setup.calls.append((_REGISTER, (os.fspath(path),)))
     for name, value in rest.items():
         provider, _, option = name.partition(".")
         if name in PROPERTIES:
@@ -37,10 +48,40 @@ def parse_setup(given: Mapping[str, Any]) -> Setup:
             if provider not in setup.providers:
                 raise unknown_name("provider", provider, setup.providers)
             setup.providers[provider][option] = str(value)
+        elif option and provider in _OVERRIDES:
+            setup.calls.append((_OVERRIDES[provider], (option, _property_value(name, value, 0))))
         else:
+            if not option:  # config entries have a dot
+                refuse_near_miss("option", name, (*PROPERTIES, *_OWN))
             text = str(int(value)) if isinstance(value, bool) else str(value)
             setup.calls.append((CONFIG, (name, text)))
     return setup
+
+
+def written_setup(setup: Setup) -> dict[str, Any]:
+    """Without what only shapes how a session runs, such as its threads."""
+    defaults = SessionOptions()
+    written: dict[str, Any] = {
+        name: getattr(value, "name", value)
+        for name, value in setup.properties.items()
+        if value != getattr(defaults, name)
+        and (name == "enable_profiling" or not is_run_time(name))
+    }
+    written |= {name: text for name, text in setup.config.items() if not is_run_time(name)}
+    if working := [name for name in setup.providers if name == CPU or not takes_no_node(name)]:
+        written["providers"] = working
+    for provider in working:
+        given = setup.providers[provider].items()
+        written |= {f"{provider}.{name}": v for name, v in given if name not in RUN_TIME_OPTIONS}
+    prefixes = {method: prefix for prefix, method in _OVERRIDES.items()}
+    for method, arguments in setup.calls:
+        if method in prefixes:
+            written[f"{prefixes[method]}.{arguments[0]}"] = int(arguments[1])
+        elif method == _REGISTER:
+            written.setdefault(_LIBRARY, []).append(os.path.abspath(arguments[0]))
+    if setup.disabled_optimizers:
+        written["disabled_optimizers"] = sorted(setup.disabled_optimizers)
+    return written | ({"artifact_format": setup.form} if setup.form else {})
 
 
 def _listed(value: Any) -> Any:

@@ -2,12 +2,16 @@
 
 import functools
 import io
+import os
+import re
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import openvino
 
+from graphkey._backends.hardware import check_baseline, float_mode, on_baseline
 from graphkey._backends.intel import VIRTUAL_DEVICES, describe_device
 from graphkey._backends.openvino.mappings import import_mapped
 from graphkey._backends.openvino.properties import (
@@ -15,6 +19,7 @@ from graphkey._backends.openvino.properties import (
     keyed_history,
     keyed_properties,
     set_properties,
+    written_properties,
 )
 from graphkey._backends.openvino.recording import MethodCall, compile_natively, history
 from graphkey._backends.protocol import Backend, Cost, Details, Made
@@ -32,6 +37,10 @@ _UNSUPPORTED = frozenset(
 
 class _UnwatchedCoreError(UncacheableError):
     worth_a_warning = True
+
+
+class _OnBaseline(dict[str, Any]):
+    """Options under the portable target."""
 
 
 class OpenVino(Backend):
@@ -69,6 +78,21 @@ class OpenVino(Backend):
         named = {str(name): value for name, value in options.items() if str(name) not in OWN_CACHE}
         return {"device": "CPU"} | named
 
+    def portable_options(self, request: Request) -> dict[str, Any]:
+        # A blob is for the instruction set that its process may use, and no other imports it.
+        if request.options["device"] != "CPU":
+            raise UncacheableError("OpenVINO compiles for the very device that it finds")
+        check_baseline()
+        if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() != "AVX2":
+            raise UncacheableError(
+                "OpenVINO has a baseline only for a whole process. Start it with "
+                "ONEDNN_MAX_CPU_ISA=AVX2, where the cache is filled and where it is used"
+            )
+        return _OnBaseline(request.options)
+
+    def written_options(self, options: dict[str, Any]) -> Mapping[str, Any]:
+        return written_properties(options)
+
     def keyed_model(self, request: Request) -> Mapping[str, str]:
         # It fuses an operator with its weight only if nothing else reads that weight.
         sharing = request.summary.weight_sharing
@@ -86,7 +110,8 @@ class OpenVino(Backend):
     def target(self, options: dict[str, Any]) -> Mapping[str, str]:
         device = options["device"]
         if device == "CPU":
-            return super().target(options)
+            portable = isinstance(options, _OnBaseline)
+            return on_baseline() | float_mode() if portable else super().target(options)
         if device.partition(":")[0] in VIRTUAL_DEVICES:
             raise UncacheableError(f"{device} chooses its hardware at run time")
         return describe_device(device, lambda *asked: str(self.core.get_property(*asked)))
@@ -107,10 +132,15 @@ class OpenVino(Backend):
         return Cost(disk=weights, memory=4 * weights + 64_000_000)
 
     def build(self, request: Request, folder: Path) -> Made:
+        began = time.perf_counter()
         exported, fresh = io.BytesIO(), self.load_plain(request)
+        details = {"plain_seconds": time.perf_counter() - began}
         fresh.export_model(exported)
+        named = re.search(rb"isa=(.*)", bytes(exported.getbuffer()[:256]))
+        if isinstance(request.options, _OnBaseline) and named and b"AVX2" not in named[1]:
+            raise UncacheableError("ONEDNN_MAX_CPU_ISA was set after OpenVINO had read it")
         (folder / _BLOB).write_bytes(exported.getbuffer())
-        return {}, fresh
+        return details, fresh
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
         return import_mapped(self.core, folder / _BLOB, *self._device_and_properties(request))

@@ -26,6 +26,14 @@ def keyed_properties(properties: Mapping[str, Any]) -> dict[str, str]:
     return keyed
 
 
+def written_properties(properties: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else _text(value)
+        for name, value in properties.items()
+        if name not in _UNKEYED
+    }
+
+
 def keyed_history(calls: list[MethodCall], device: str) -> dict[str, str]:
     keyed: dict[str, list[str]] = {}
     for name, arguments in calls:

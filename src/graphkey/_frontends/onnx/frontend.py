@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,12 @@ class Onnx(Frontend):
         return folder / "model.onnx"
 
     def encode(self, model: object) -> Source | None:
+        if hasattr(model, "exported_program"):  # torch's ONNXProgram
+            model = getattr(model, "model", None)
+        if (ir := sys.modules.get("onnx_ir")) and isinstance(model, ir.Model):
+            from graphkey._frontends.onnx.proto import source_of_ir
+
+            return source_of_ir(model)
         if getattr(getattr(model, "DESCRIPTOR", None), "name", None) != "ModelProto":
             return None
         from graphkey._frontends.onnx.proto import serialize

@@ -1,11 +1,13 @@
-"""Serializes a caller's `onnx.ModelProto`, even one past protobuf's limit of 2 GB."""
+"""Serializes a caller's model in memory, even one past protobuf's limit of 2 GB."""
 
+import os
 from typing import Any
 
 from google.protobuf.message import EncodeError
 
-from graphkey._base.errors import ModelError
+from graphkey._base.errors import ModelError, UsageError
 from graphkey._frontends.onnx.wire import field_header
+from graphkey._frontends.source import IN_MEMORY, Source
 
 
 def serialize(message: Any) -> bytes:
@@ -13,6 +15,21 @@ def serialize(message: Any) -> bytes:
         return bytes(message.SerializeToString())
     except (EncodeError, ValueError):
         return b"".join(_field_by_field(message))
+
+
+def source_of_ir(model: Any) -> Source:
+    """Of an `onnx_ir.Model`. Its external tensors stay in their files."""
+    import onnx_ir as ir
+
+    folders = {
+        os.path.abspath(value.const_value.base_dir)
+        for graph in model.graphs()
+        for value in graph.initializers.values()
+        if isinstance(value.const_value, ir.ExternalTensor)
+    }
+    if len(folders) > 1:
+        raise UsageError("the model's external tensors must all have one base_dir.")
+    return Source(IN_MEMORY, serialize(ir.to_proto(model)), min(folders, default=None))
 
 
 def _field_by_field(message: Any) -> list[bytes]:

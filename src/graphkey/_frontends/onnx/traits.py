@@ -47,9 +47,22 @@ def examine(model: Model) -> Traits:
             "largest shape constant": max(shaping, default=0),
             "may fold to denormals": _may_fold_to_denormals(model, nodes),
             "bytes used in place": bytes_used_in_place(model, nodes),
+            "layout matters": bool(halves) or _has_image_windows(nodes),
             "may fold larger": may_fold_larger(model, nodes),
         },
     )
+
+
+def _has_image_windows(nodes: list[Node]) -> bool:
+    """Whether a convolution or a pooling may be laid out for the CPU: any but 1-D in floats."""
+    quantized = any(node.operator.name in ("QuantizeLinear", "QLinearConv") for node in nodes)
+    for node in nodes:
+        if node.operator.name.endswith(("Conv", "Pool")):
+            ranks = [len(a.values) for a in node.operator.attributes if a.name == "kernel_shape"]
+            ranks += [len(v.tensor.shape) - 2 for v in node.inputs[1:2] if v.tensor]
+            if quantized or 1 not in ranks:
+                return True
+    return False
 
 
 def _trains(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 import weakref
 from typing import Any
@@ -13,6 +14,8 @@ try:
 except ImportError as error:
     raise missing_extra("graphkey.InferenceSession", "onnxruntime") from error
 
+_importing_since = time.perf_counter()
+
 from graphkey._backends.onnxruntime.backend import OnnxRuntime
 from graphkey._backends.onnxruntime.options import DATA_FOLDER, OpaqueOptionsError, Setup
 from graphkey._backends.onnxruntime.recording import SessionOptions, create_natively
@@ -20,7 +23,7 @@ from graphkey._backends.request import Request
 from graphkey._base.failures import Transient, as_hook_failure
 from graphkey._base.settings import Settings
 from graphkey._cache.outcomes import NOT_LOADED, Start
-from graphkey._cache.report import report_bypass
+from graphkey._cache.report import import_costs, report_bypass
 from graphkey._cache.result import Result
 from graphkey._cache.served import Served
 from graphkey._cache.start import start
@@ -29,6 +32,8 @@ from graphkey._frontends.source import IN_MEMORY, Source
 
 __all__ = ["InferenceSession", "SessionOptions"]
 
+# Of an onnx.ModelProto, an onnx_ir.Model and an ONNXProgram.
+_MARKS_OF_A_MODEL = ("SerializeToString", "opset_imports", "exported_program")
 # What the caller's session knows better than the one that loaded the artifact.
 _CALLERS_OWN = (
     "_model_path",
@@ -69,6 +74,8 @@ def create_through_cache(
         if setup.opaque is not None:
             raise OpaqueOptionsError
         model = session._model_path or session._model_bytes
+        if isinstance(model, str) and model.startswith("hf://"):
+            raise Transient("unreadable", "a session takes a file; Cache.compile takes hf:// names")
         source = open_source(model, setup.config.get(DATA_FOLDER))
         ended = start(Request(source, setup), backend, settings, load=True, plain=natively)
         served = Served(ended, backend, settings)
@@ -111,6 +118,17 @@ def _attach(session: Any, served: Served) -> None:
     session.cache_result = served.result(load)
 
 
+def _as_bytes(model: Any) -> bytes:
+    source = open_source(model)
+    if source.data_folder == os.getcwd():
+        return source.main.whole()
+    # onnxruntime would look for its external data in the working directory.
+    from graphkey._frontends.onnx.writer import to_bytes
+    from graphkey._frontends.reading import read_model
+
+    return to_bytes(read_model(source))
+
+
 class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
     """`onnxruntime.InferenceSession`, through the cache. `cache_result` says how it started."""
 
@@ -124,8 +142,11 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         provider_options: Any = None,
         **kwargs: Any,
     ) -> None:
-        if hasattr(path_or_bytes, "SerializeToString"):
-            path_or_bytes = open_source(path_or_bytes).main.whole()
+        if any(hasattr(path_or_bytes, mark) for mark in _MARKS_OF_A_MODEL):
+            path_or_bytes = _as_bytes(path_or_bytes)
         super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
 
     _create_inference_session = create_through_cache
+
+
+import_costs.append(time.perf_counter() - _importing_since)

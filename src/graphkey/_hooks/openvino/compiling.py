@@ -7,6 +7,8 @@ from typing import Any
 
 import openvino
 
+_importing_since = time.perf_counter()
+
 from graphkey._backends.openvino.backend import OpenVino
 from graphkey._backends.openvino.properties import OWN_CACHE
 from graphkey._backends.openvino.recording import compile_natively
@@ -15,7 +17,7 @@ from graphkey._base.blob import MemoryBlob
 from graphkey._base.failures import Transient, as_hook_failure
 from graphkey._base.settings import Settings
 from graphkey._cache.outcomes import NOT_LOADED
-from graphkey._cache.report import report_bypass
+from graphkey._cache.report import import_costs, report_bypass
 from graphkey._cache.served import Served
 from graphkey._cache.start import start
 from graphkey._frontends.registry import find_frontend, open_source
@@ -73,6 +75,8 @@ def _source(model: Any, weights: Any) -> Source:
     if weights is not None:
         text = model.encode() if isinstance(model, str) else model
         return Source(IN_MEMORY, text, siblings={".bin": MemoryBlob(weights)})
+    if isinstance(model, str) and model.startswith("hf://"):
+        raise Transient("unreadable", "OpenVINO takes a file; Cache.compile takes hf:// names")
     # OpenVINO goes by the suffix, where graphkey would go by the content.
     if isinstance(model, str | os.PathLike) and os.fsdecode(model).endswith((".xml", ".onnx")):
         return open_source(model)
@@ -94,3 +98,6 @@ class _ChosenForAuto(openvino.CompiledModel):  # type: ignore[misc]
             return super().get_property(property)
         self._automatic = self._automatic or self._natively()
         return self._automatic.get_property(property)
+
+
+import_costs.append(time.perf_counter() - _importing_since)

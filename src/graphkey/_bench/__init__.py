@@ -1,0 +1,1 @@
+"""`graphkey bench`: whether the cache helps one model."""

@@ -1,0 +1,92 @@
+"""Entries as `cache ls` and `cache show` print them."""
+
+import re
+import time
+from collections import defaultdict
+
+from graphkey._base.units import format_seconds, format_size
+from graphkey._cli.output import say_table
+from graphkey._store.listing import EntryInfo
+from graphkey._store.manifest import DIGEST_PATTERN
+
+_LONGEST_VALUE = 40
+
+
+def say_entries(entries: list[EntryInfo]) -> None:
+    alike: defaultdict[tuple[str, str], list[EntryInfo]] = defaultdict(list)
+    for entry in entries:
+        alike[entry.model, entry.backend].append(entry)
+    differing = {group: _differing(members) for group, members in alike.items()}
+    rows = [
+        (
+            entry.key[:12],
+            "(damaged)" if entry.problem else entry.model or "(in memory)",
+            entry.backend,
+            _shapes(entry) or "-",
+            format_size(entry.size),
+            _ago(entry.last_used),
+            format_seconds(entry.compile_seconds),
+            ", ".join(
+                _short(entry, name)
+                for name in differing[entry.model, entry.backend]
+                if name in entry.components
+            ),
+        )
+        for entry in entries
+    ]
+    titles = (
+        "KEY",
+        "MODEL",
+        "BACKEND",
+        "SHAPES",
+        "SIZE",
+        "LAST USED",
+        "COMPILE TIME",
+        "DIFFERS IN",
+    )
+    say_table([titles, *rows])
+
+
+def say_entry(entry: EntryInfo, path: str) -> None:
+    facts = {
+        "key": entry.key,
+        "from": entry.model or "a model in memory",
+        "artifact": path,
+        "size": format_size(entry.size),
+        "created": _ago(entry.created),
+        "last used": _ago(entry.last_used),
+        "compile time": format_seconds(entry.compile_seconds),
+        "proof": entry.proof,
+        "problem": entry.problem,
+    }
+    parts = [(f"  {name}", text) for name, text in entry.components.items() if text]
+    say_table([*(row for row in facts.items() if row[1]), ("its key holds", ""), *parts])
+
+
+def _differing(entries: list[EntryInfo]) -> list[str]:
+    names = dict.fromkeys(name for entry in entries for name in entry.components)
+    return [
+        name
+        for name in names
+        if not name.startswith("input ") and name != "target cpu features"
+        if len({entry.components.get(name) for entry in entries}) > 1
+    ]
+
+
+def _short(entry: EntryInfo, name: str) -> str:
+    text = re.sub(DIGEST_PATTERN, lambda digest: digest[0][:8], entry.components[name])
+    text = text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+    return f"{re.sub('^(option config|option|target) ', '', name)}={text}"
+
+
+def _shapes(entry: EntryInfo) -> str:
+    fixed = {
+        n.removeprefix("input "): s for n, s in entry.components.items() if n.startswith("input ")
+    }
+    if len(fixed) > 1 and len(shapes := set(fixed.values())) == 1:
+        return shapes.pop()
+    return " ".join(f"{name}={shape}" for name, shape in fixed.items())
+
+
+def _ago(moment: float) -> str:
+    return f"{format_seconds(max(0, time.time() - moment))} ago"

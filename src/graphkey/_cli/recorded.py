@@ -1,0 +1,69 @@
+"""Makes a warm-up manifest of what a program's processes wrote down under `run --record`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from graphkey._base.atomic import output_file
+from graphkey._base.errors import UsageError, printable
+from graphkey._cli.output import counted, say
+from graphkey._cli.summary import read_records
+
+_HEADING = "# What a program started, from `graphkey run --record`. `graphkey warm` compiles it."
+
+
+def check_manifest_place(target: str) -> None:
+    """Before the program runs, which may be for hours."""
+    folder = os.path.dirname(os.path.abspath(target))
+    if os.path.isdir(target) or not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise UsageError(f"{target} cannot be written. Name a file in a folder that can.")
+
+
+def write_manifest(recorded: Path, log: Path, target: str) -> None:
+    folder, lines = Path(os.path.abspath(target)).parent, read_records(recorded)
+    tables = {
+        json.dumps(each["table"], sort_keys=True): each["table"]
+        for each in lines
+        if "table" in each
+    }
+    remarks = [
+        *(
+            f"left out: {e['model']} ({e['backend']}): {e['left_out']}"
+            for e in lines
+            if "left_out" in e
+        ),
+        *(
+            f"left out: {e['backend']}: {e['reason']}"
+            for e in read_records(log)
+            if e["outcome"] == "unhooked"
+        ),
+        *(
+            f"set {name} for `warm` as it was for {e['model']}: its value may be secret"
+            for e in lines
+            for name in e.get("secret", ())
+        ),
+    ]
+    remarks = list(dict.fromkeys(remarks))
+    for remark in remarks:
+        say(f"graphkey: {remark}", err=True)
+    if not (tables or remarks):
+        say(f"graphkey: the program started no model, so {target} was not written", err=True)
+        return
+    parts = ["\n".join([_HEADING, *(f"# {printable(remark)}" for remark in remarks)]) + "\n"]
+    parts += [_as_toml(tables[text], folder) for text in sorted(tables)]
+    with output_file(target) as file:
+        file.write("\n".join(parts).encode())
+    say(f"graphkey: wrote {counted(len(tables), 'model')} to {target}", err=True)
+
+
+def _as_toml(table: dict[str, Any], folder: Path) -> str:
+    path = Path(table["path"])
+    written = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
+    # Under one name, so that its inner tables are named for `model`.
+    text = tomli_w.dumps(
+        {"model": table | {"path": f"./{written}" if written[0] == "~" else written}}
+    )
+    return text.replace("[model]", "[[model]]", 1)
