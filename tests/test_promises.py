@@ -32,7 +32,7 @@ JSON = [
     ("compile a.onnx", "outcome reason key path tier seconds seconds_saved pieces_reused pieces_built verified"),
     ("explain a.onnx", "outcome reason key components"),
     ("backends", "backends name version target problem"),
-    ("diff a.onnx b.onnx", "same level agreement findings kind where message change"),
+    ("diff a.onnx b.onnx", "same level agreement findings kind where message change layer plumbing equivalent weights_shared weights form interface operators"),
     ("dedup a.onnx --dry-run", "nodes_before nodes_after nodes_saved bytes_before bytes_after bytes_saved changed"),
     ("convert a.onnx -o a.ort", "format size verified agreement max_difference"),
     ("partition a.onnx", "partitions index digest supported inputs outputs types nodes operators"),

@@ -19,7 +19,7 @@ _COMMANDS = {
     "backends": "models:backends",
     "run": "run:run",
     "bench": "bench:bench",
-    "diff": "tools:diff",
+    "diff": "diff:diff",
     "dedup": "tools:dedup",
     "dot": "tools:dot",
     "convert": "tools:convert",

@@ -1,4 +1,4 @@
-"""`diff`, `dedup`, `dot` and `convert`."""
+"""`dedup`, `dot` and `convert`."""
 
 import sys
 from typing import Any
@@ -10,9 +10,8 @@ from graphkey._base.atomic import output_file
 from graphkey._base.errors import UsageError
 from graphkey._base.units import format_size
 from graphkey._cli.flags import model_path, shape_flag
-from graphkey._cli.output import counted, json_flag, say, say_json, working
+from graphkey._cli.output import json_flag, say, say_json, working
 from graphkey._cli.partition import support_flags, supports_from
-from graphkey._identity.fingerprint import LEVELS
 
 
 def write_text(text: str, output: str | None) -> None:
@@ -21,37 +20,6 @@ def write_text(text: str, output: str | None) -> None:
     elif output:
         with output_file(output) as file:
             file.write(text.encode())
-
-
-@click.command()
-@click.argument("old", type=model_path)
-@click.argument("new", type=model_path)
-@click.option(
-    "--level", type=click.Choice(LEVELS), default="computation", show_default=True,
-    help="What counts as a difference.",
-)  # fmt: skip
-@click.option(
-    "--html", "page", metavar="[FILE]", is_flag=False, flag_value="-",
-    help="Write a page that draws the changes, to FILE or else to stdout.",
-)  # fmt: skip
-@json_flag
-def diff(old: str, new: str, level: str, page: str | None, as_json: bool) -> int:
-    """Find the causes of a difference. Exits 0 if the models are the same, 1 if not."""
-    with working("Comparing"):
-        found = graphkey.diff(old, new, level)
-    if page:
-        write_text(found.html(), page)
-    if as_json and page != "-":
-        say_json(found)
-    elif page != "-":
-        say(
-            found.verdict
-            if found.same
-            else f"{found.verdict}: {counted(len(found.findings), 'finding')}"
-        )
-        for finding in found.findings:
-            say(f"  {finding}")
-    return 0 if found.same else 1
 
 
 @click.command()

@@ -27,7 +27,7 @@ def with_shapes_folded(identity: Identity) -> Cutting:
     for _ in range(_MAX_ROUNDS):
         folded = set()
         for node in cutting.nodes:
-            if (result := _evaluate(node, cutting.types)) is not None:
+            if (result := evaluate(node, cutting.types)) is not None:
                 [value] = node.outputs
                 data = MemoryBlob(np.asarray(result, "<i8").tobytes())
                 value.producer, value.tensor = None, Tensor("int64", np.shape(result), data)
@@ -40,7 +40,8 @@ def with_shapes_folded(identity: Identity) -> Cutting:
     return cutting
 
 
-def _evaluate(node: Node, types: dict[Value, ValueType]) -> Any:
+def evaluate(node: Node, types: dict[Value, ValueType]) -> Any:
+    """A node's result as integers, if it is arithmetic on shapes that are known."""
     operator, name = node.operator, node.operator.name
     if operator.domain or len(node.outputs) != 1 or not node.inputs:
         return None

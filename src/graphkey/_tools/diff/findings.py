@@ -12,7 +12,10 @@ from graphkey._graph.tensor import Tensor
 from graphkey._identity.digests import Identity
 from graphkey._identity.leaves import STRUCTURAL_DTYPES
 from graphkey._tools.describe import describe_attribute, describe_tensor
+from graphkey._tools.diff.equivalence import commutes
 from graphkey._tools.diff.matching import Labels, Matching, Side
+
+SWAPPED = "its operands are in the other order"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Finding:
     """One cause. `level` is the narrowest digest that it changes, and `where` names its place.
 
     `kind` is added, removed, changed, weight or interface. A weight's `change` has the numbers.
+    `layer` is the exporter's module path. `plumbing` only computes or applies a shape.
     """
 
     kind: str
@@ -27,6 +31,8 @@ class Finding:
     where: str
     message: str
     change: dict[str, Any] | None = None
+    layer: str | None = None
+    plumbing: bool = False
     _old: Node | None = field(default=None, repr=False, compare=False)
     _new: Node | None = field(default=None, repr=False, compare=False)
 
@@ -129,7 +135,13 @@ class Comparison:
             counts = [sum(value is not ABSENT for value in values) for values in (olds, news)]
             if len(olds) != len(news) or (what == "outputs" and counts[0] != counts[1]):
                 changes.append(f"{counts[0]} {what} -> {counts[1]}")
-        for position, (a, b) in enumerate(zip(old.inputs, new.inputs, strict=False)):
+        pairs = list(enumerate(zip(old.inputs, new.inputs, strict=False)))
+        if len(pairs) == 2 and commutes(first) and commutes(second):
+            crossed = list(enumerate(zip(old.inputs[::-1], new.inputs, strict=False)))
+            if self._fitting(crossed) > self._fitting(pairs):
+                pairs = crossed
+                changes.append(SWAPPED)
+        for position, (a, b) in pairs:
             if a.tensor and b.tensor:
                 if (a, b) not in self._weights and self._differ(a.tensor, b.tensor):
                     self._weights.add((a, b))
@@ -140,6 +152,9 @@ class Comparison:
         if changes:
             level = _level("structure", dead)
             self._add("changed", level, f"{new}{place}", "; ".join(changes), _old=old, _new=new)
+
+    def _fitting(self, pairs: list[tuple[int, tuple[Value, Value]]]) -> int:
+        return sum(bool(a.tensor and b.tensor) or self._values.get(a) is b for _, (a, b) in pairs)
 
     def _rewired(self, old: Value, new: Value) -> str | None:
         """Reading from a node that was added or removed is a consequence, not a cause."""

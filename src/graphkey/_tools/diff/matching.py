@@ -43,7 +43,7 @@ class Side:
     def __init__(self, layout: Layout, labels: Labels, outer: Mapping[Value, int]) -> None:
         graph = layout.graph
         self.layout = layout
-        self.nodes = layout.after_operands(graph.nodes) if layout.dead else layout.live
+        self.nodes = layout.after_operands(graph.nodes) if layout.has_dead else layout.live
         self.readers: defaultdict[Value, list[tuple[Node, int]]] = defaultdict(list)
         self.kind: dict[Node, Hashable] = {node: node.operator.id for node in self.nodes}
         self.operator = {node: labels.operator(node.operator) for node in self.nodes}

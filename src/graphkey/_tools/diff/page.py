@@ -1,20 +1,35 @@
-"""A diff as one HTML page with no script and nothing to fetch."""
+"""A diff as one HTML page with nothing to fetch."""
 
 from __future__ import annotations
 
-import html
-from collections import defaultdict
+import base64
+import hashlib
+import math
+import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from graphkey._base.errors import printable
-from graphkey._graph.model import Node
-from graphkey._tools.describe import shorten
 from graphkey._tools.diff.findings import Finding
 from graphkey._tools.diff.matching import Matching
+from graphkey._tools.diff.ranking import by_layer, folded
+from graphkey._tools.diff.regions import MAX_DRAWN, drawings, escaped
 
-_MAX_DRAWN, _MAX_LISTED, _MAX_NEIGHBOURS = 40, 2000, 4
-_WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 190, 44, 22, 38
+_MAX_LISTED, _MAX_LAYERS = 2000, 40
+_KINDS = {
+    "added": "only in the second model",
+    "removed": "only in the first",
+    "changed": "another operator, attribute or input",
+    "weight": "other numbers",
+    "interface": "an input or an output",
+}
+# The page's only script. Its policy allows this very text, so no name from a model can run.
+_SEARCH = (
+    "const words = this.value.toLowerCase().split(' '), rows = [...document.querySelectorAll("
+    "'tr[id]')]; for (const row of rows) row.hidden = !words.every(word => "
+    "row.textContent.toLowerCase().includes(word)); document.querySelector('output').value = "
+    "rows.filter(row => !row.hidden).length + ' of ' + rows.length; "
+    "for (const fold of document.querySelectorAll('details')) fold.open = this.value != ''"
+)
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 72em; padding: 0 1em;
        color: #1c2024; background: #fff }
@@ -33,136 +48,109 @@ span.removed, .removed rect { background: #fad0d0; fill: #fad0d0 }
 span.changed, span.interface, .changed rect { background: #fde8ad; fill: #fde8ad }
 span.weight, .weight rect { background: #d3e5fb; fill: #d3e5fb }
 path.added { stroke: #23863a } path.removed { stroke: #c53030; stroke-dasharray: 5 3 }
+.summary th, .layers th { font-weight: 600; white-space: nowrap; width: 1% }
+.layers th { font-weight: 400 } .layers td, .layers th { border: 0; padding: .1em .6em .1em 0 }
+.bar { display: flex; gap: .5em; align-items: center; white-space: nowrap; color: #555 }
+.bar div { display: flex; height: 1em } .bar span { padding: 0; border-radius: 0; min-width: 2px }
+.legend { line-height: 2 } .legend span { color: #1c2024 }
+summary { margin: 1em 0; cursor: pointer }
+input { font: inherit; padding: .3em .5em; width: 22em; max-width: 70%; margin: 0 .6em .8em 0 }
 """
 
 
-@dataclass(eq=False)
-class _Box:
-    """A node of either model, or a pair of them."""
-
-    node: Node
-    kind: str = ""
-    numbers: list[int] = field(default_factory=list)
-    sources: dict[_Box, str] = field(default_factory=dict)
-    readers: list[_Box] = field(default_factory=list)
-
-
 def page(
-    names: tuple[str, str], verdict: str, findings: Sequence[Finding], matchings: Sequence[Matching]
+    names: tuple[str, str],
+    verdict: str,
+    summary: Sequence[tuple[str, str]],
+    findings: Sequence[Finding],
+    matchings: Sequence[Matching],
 ) -> str:
-    rows = "".join(
-        f'<tr id="f{number}"><td>{number}<td><span class="{finding.kind}">{finding.kind}</span>'
-        f"<td>{_text(finding.where)}<td>{_text(finding.message)}"
-        for number, finding in enumerate(findings[:_MAX_LISTED], 1)
-    )
-    regions = "".join(f"<div>{_svg(region)}</div>" for region in _regions(findings, matchings))
+    digest = base64.b64encode(hashlib.sha256(_SEARCH.encode()).digest()).decode()
+    policy = "default-src 'none'; style-src 'unsafe-inline'; "
+    policy += f"script-src 'unsafe-hashes' 'sha256-{digest}'"
+    lines = "".join(f"<tr><th>{name.capitalize()}<td>{escaped(text)}" for name, text in summary)
     parts = [
         '<!DOCTYPE html><html lang="en"><meta charset="utf-8">'
-        '<meta http-equiv="Content-Security-Policy" '
-        "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        '<meta name="viewport" content="width=device-width">'
         f"<title>graphkey diff</title><style>{_STYLE}</style>",
-        f"<h1>{_text(verdict.capitalize())}</h1><p>{_text(names[0])} &rarr; {_text(names[1])}</p>",
+        f"<h1>{escaped(verdict.capitalize())}</h1>",
+        f"<p>{escaped(names[0])} &rarr; {escaped(names[1])}</p>",
+        f'<table class="summary">{lines}</table>',
     ]
-    if regions:
-        limit = f" (the first {_MAX_DRAWN} findings)" if len(findings) > _MAX_DRAWN else ""
-        parts.append(f'<h2>Changed regions{limit}</h2><div class="regions">{regions}</div>')
-    if rows:
-        limit = (
-            f", of which the first {_MAX_LISTED} are listed" if len(findings) > _MAX_LISTED else ""
-        )
-        parts.append(f"<h2>Findings: {len(findings)}{limit}</h2>")
-        parts.append(f"<table><tr><th>#<th>Kind<th>Where<th>What{rows}</table>")
+    if findings:
+        listed, minor = folded(findings)
+        legend = " &nbsp; ".join(f"{_badge(kind)} {meaning}" for kind, meaning in _KINDS.items())
+        parts += [f'<h2>Legend</h2><p class="legend">{legend}</p>', _chart(listed)]
+        parts += [
+            f"<h2>Findings: {len(findings):,}</h2>",
+            '<input type="search" placeholder="Search by layer, operator or name" '
+            f'aria-label="Search the findings" oninput="{escaped(_SEARCH)}"><output></output>',
+            _table(listed, 1),
+        ]
+        number = len(listed) + 1
+        for line, group in minor.items():
+            parts.append(
+                f"<details><summary>{escaped(line)}</summary>{_table(group, number)}</details>"
+            )
+            number += len(group)
+        parts.append(_regions(listed, matchings))
     return "\n".join(parts) + "\n</html>\n"
 
 
-def _text(text: str) -> str:
-    return html.escape(printable(text))
+def _badge(kind: str) -> str:
+    return f'<span class="{kind}">{kind}</span>'
 
 
-def _boxes(matchings: Sequence[Matching]) -> dict[Node, _Box]:
-    boxes: dict[Node, _Box] = {}
-    for matching in matchings:
-        boxes |= {node: _Box(node) for node in matching.new.nodes}
-        for node in matching.old.nodes:
-            match = matching.forward.get(node)
-            boxes[node] = boxes[match] if match else _Box(node)
-    for matching in matchings:
-        for side, only in ((matching.old, "removed"), (matching.new, "added")):
-            for node in side.nodes:
-                box = boxes[node]
-                for source in dict.fromkeys(boxes[v.producer] for v in node.inputs if v.producer):
-                    if source not in box.sources:
-                        source.readers.append(box)
-                    box.sources[source] = "" if source in box.sources else only
-    return boxes
+def _regions(findings: Sequence[Finding], matchings: Sequence[Matching]) -> str:
+    limit = f" (the first {MAX_DRAWN} findings)" if len(findings) > MAX_DRAWN else ""
+    boxes = "".join(f"<div>{region}</div>" for region in drawings(findings, matchings))
+    return bool(boxes) * (
+        f"<h2>Changed regions{limit}</h2><p>Grey nodes are unchanged neighbours. A green edge "
+        f'is new, and a red, dashed one is gone.</p><div class="regions">{boxes}</div>'
+    )
 
 
-def _regions(findings: Sequence[Finding], matchings: Sequence[Matching]) -> list[list[_Box]]:
-    """The changed nodes and their nearest neighbours, in connected groups."""
-    boxes = _boxes(matchings)
-    shown: dict[_Box, None] = {}
-    for number, finding in enumerate(findings[:_MAX_DRAWN], 1):
-        if node := finding._new or finding._old:
-            box = boxes[node]
-            box.kind = box.kind or finding.kind
-            box.numbers.append(number)
-            near = (*list(box.sources)[:_MAX_NEIGHBOURS], box, *box.readers[:_MAX_NEIGHBOURS])
-            shown |= dict.fromkeys(near)
-    regions = []
-    while shown:
-        region = [next(iter(shown))]
-        del shown[region[0]]
-        for box in region:
-            for neighbour in (*box.sources, *box.readers):
-                if neighbour in shown:
-                    del shown[neighbour]
-                    region.append(neighbour)
-        regions.append(region)
-    return regions
+def _table(findings: Sequence[Finding], first: int) -> str:
+    rows = "".join(
+        f'<tr id="f{number}"><td>{number}<td>{_badge(each.kind)}<td>{escaped(each.layer or "")} '
+        f"<td>{escaped(each.where)} <td>{escaped(each.message)}"
+        for number, each in enumerate(findings[:_MAX_LISTED], first)
+    )
+    more = f"<p>Only the first {_MAX_LISTED:,} are listed.</p>" * (len(findings) > _MAX_LISTED)
+    return f"<table><tr><th>#<th>Kind<th>Layer<th>Where<th>What{rows}</table>{more}" * bool(rows)
 
 
-def _svg(region: list[_Box]) -> str:
-    rank = dict.fromkeys(region, 0)
-    edges = [(source, box) for box in region for source in box.sources if source in rank]
-    # Bounded, as the two models together can have a cycle that neither has.
-    for _ in region:
-        late = [(source, box) for source, box in edges if rank[box] <= rank[source]]
-        for source, box in late:
-            rank[box] = max(rank[box], rank[source] + 1)
-    rows: defaultdict[int, list[_Box]] = defaultdict(list)
-    for box in region:
-        rows[rank[box]].append(box)
-    margin = 60
-    width = max(map(len, rows.values())) * (_WIDTH + _GAP_X) + margin
-    place: dict[_Box, tuple[float, float]] = {}
-    for line, (_, row) in enumerate(sorted(rows.items())):
-        left = (width - margin - len(row) * (_WIDTH + _GAP_X)) / 2 + _GAP_X / 2 + _WIDTH / 2
-        for column, box in enumerate(row):
-            place[box] = (left + column * (_WIDTH + _GAP_X), 14 + line * (_HEIGHT + _GAP_Y))
-
-    height = len(rows) * (_HEIGHT + _GAP_Y) - _GAP_Y + 28
-    parts = [
-        f'<svg width="{width}" height="{height}" role="img"><marker id="tip" viewBox="0 0 8 8" '
-        'refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto">'
-        '<path d="M0 0L8 4L0 8z"/></marker>'
-    ]
-    for source, box in edges:
-        (x1, y1), (x2, y2) = place[source], place[box]
-        if y2 - y1 == _HEIGHT + _GAP_Y:
-            curve = f"M{x1} {y1 + _HEIGHT}C{x1} {y2 - 14} {x2} {y1 + _HEIGHT + 14} {x2} {y2}"
-        else:  # around the rows in between
-            x1, x2, y1, y2 = x1 + _WIDTH / 2, x2 + _WIDTH / 2, y1 + _HEIGHT / 2, y2 + _HEIGHT / 2
-            curve = f"M{x1} {y1}C{width} {y1} {width} {y2} {x2} {y2}"
-        parts.append(f'<path class="{box.sources[source]}" d="{curve}" marker-end="url(#tip)"/>')
-    for box, (x, y) in place.items():
-        node = box.node
-        name = node.name or next((value.name for value in node.outputs), "")
-        title = shorten(str(node.operator), 18) + "".join(f" #{n}" for n in box.numbers[:2])
-        link = f' href="#f{box.numbers[0]}"' if box.numbers else ""
-        parts.append(
-            f'<a class="{box.kind}"{link}><title>{_text(str(node))}</title>'
-            f'<rect x="{x - _WIDTH / 2}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="7"/>'
-            f'<text x="{x}" y="{y + 18}">{_text(title)}</text>'
-            f'<text x="{x}" y="{y + 34}">{_text(shorten(name[::-1], 28)[::-1])}</text></a>'
+def _chart(findings: Sequence[Finding]) -> str:
+    """For a fine-tune, how far each layer's weights moved. Otherwise, its findings by kind."""
+    layers = by_layer(findings, _MAX_LAYERS)
+    moved = all(finding.change and finding.change.get("relative") for finding in findings)
+    sizes = {name: _movement(own) if moved else len(own) for name, own in layers.items()}
+    largest, rows = max(sizes.values(), default=0) or 1, []
+    shown = sorted(sizes, key=lambda name: -sizes[name])[:_MAX_LAYERS]
+    for name in sorted(shown, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name)):
+        kinds = Counter(finding.kind for finding in layers[name])
+        bars = "".join(
+            f'<span class="{kind}" style="flex: {count}" title="{count} {kind}"></span>'
+            for kind, count in kinds.items()
         )
-    return "".join(parts) + "</svg>"
+        rows.append(
+            f'<tr><th>{escaped(name or "(no layer name)")}<td><div class="bar">'
+            f'<div style="width: {85 * sizes[name] / largest:.1f}%">{bars}</div>'
+            f"{f'{100 * sizes[name]:.3g}%' if moved else sizes[name]}</div>"
+        )
+    meaning = (
+        "How far the changed weights moved, against their own size."
+        if moved
+        else "Its number of findings."
+    )
+    return (
+        f'<h2>Change by layer</h2><p>{meaning}</p><table class="layers">{"".join(rows)}</table>'
+        * bool(rows)
+    )
+
+
+def _movement(findings: Sequence[Finding]) -> float:
+    changes = [finding.change for finding in findings if finding.change]
+    squares = sum(change["of"] * change["relative"] * change["relative"] for change in changes)
+    return math.sqrt(squares / sum(change["of"] for change in changes))
