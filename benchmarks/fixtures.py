@@ -6,11 +6,38 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.support.models import real_model, scaler
+from tests.support.models import int4_layers, layers, real_inputs, real_model, scaler
 
 
 def real(name, path):
-    shutil.copyfile(real_model(name), path)
+    if name != "resnet":
+        shutil.copyfile(real_model(name), path)
+        return
+    import torch
+    import transformers
+
+    module = transformers.AutoModel.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
+    torch.onnx.export(module, (torch.ones(1, 3, 224, 224),), path, dynamo=False, input_names=["x"])
+
+
+def inputs(name):
+    return {"x": np.ones((1, 3, 224, 224), "f")} if name == "resnet" else real_inputs(name)
+
+
+def one_matrix_changed(number, path):
+    model = onnx.load(real_model("minilm"))
+    tensor = [each for each in model.graph.initializer if list(each.dims) == [384, 1536]][-1]
+    factor = np.float32(1.01 + int(number) / 100)
+    tensor.raw_data = (np.frombuffer(tensor.raw_data, "f") * factor).tobytes()
+    onnx.save(model, path)
+
+
+def large_layers(path):
+    onnx.save(layers(60, 2048), path, save_as_external_data=True, location="weights.bin")
+
+
+def int4(path):
+    onnx.save(int4_layers(96, 2048), path, save_as_external_data=True, location="int4.bin")
 
 
 def tiny(path):

@@ -103,6 +103,16 @@ class Program(Contender):
         return time.perf_counter() - began
 
 
+@dataclass
+class Amount(Contender):
+    """Bytes of disk, traffic or memory. They are kept where the others keep their seconds."""
+
+    size: int
+
+    def __post_init__(self):
+        self.seconds = [self.size]
+
+
 def race(*contenders, rounds, warm_up=1):
     for number in range(-warm_up, rounds):
         # Each goes first as often as the others, as going first is not free.
@@ -118,7 +128,7 @@ def race(*contenders, rounds, warm_up=1):
 
 @dataclass
 class Row:
-    """`most` is the highest ratio of our time to the fastest peer's that meets the target."""
+    """`most` is the highest ratio of our time or size to the best peer's that meets the target."""
 
     title: str
     ours: Contender

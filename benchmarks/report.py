@@ -6,13 +6,17 @@ import statistics
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks import charts
+from benchmarks.harness import Amount
 from graphkey._base.resources import usable_cores
 
 DOCS = Path(__file__).parents[1] / "docs"
-HEADER = "| what | graphkey | peers | ratio | target | met |\n|---|---|---|---|---|---|"
+HEADER = "| what | graphkey | peers | ratio | at most | met |\n|---|---|---|---|---|---|"
 
 
 def _cell(contender):
+    if isinstance(contender, Amount):
+        return f"{contender.size / 1e6:,.1f} MB"
     low, _, high = statistics.quantiles(contender.seconds, method="inclusive")
     spread = 100 * (high - low) / 2 / contender.median
     milliseconds = contender.median * 1000
@@ -20,18 +24,16 @@ def _cell(contender):
     return f"{milliseconds:,.{digits}f} ms ±{spread:.0f}%, {contender.peak_bytes / 1e6:,.0f} MB"
 
 
-def _times(ratio):
-    return f"{1 / ratio:.{int(ratio > 0.1)}f}x faster" if ratio < 0.9 else f"{ratio:.2f}x"
+def _ratio(ratio):
+    return f"{ratio:.2f}" if ratio >= 0.095 else f"{ratio:.2g}"
 
 
 def line(row):
     peers = "<br>".join(f"{peer.name}: {_cell(peer)}" for peer in row.peers)
     target = met = ""
     if row.most is not None:
-        target = f"{1 / row.most:.3g}x faster" if row.most < 1 else f"within {row.most}x"
-        target = "faster" if row.most == 1 else target
-        met = "yes" if row.ratio <= row.most else "**no**"
-    return f"| {row.title} | {_cell(row.ours)} | {peers} | {_times(row.ratio)} | {target} | {met} |"
+        target, met = _ratio(row.most), "yes" if row.ratio <= row.most else "**no**"
+    return f"| {row.title} | {_cell(row.ours)} | {peers} | {_ratio(row.ratio)} | {target} | {met} |"
 
 
 def write(rows, notes):
@@ -75,34 +77,6 @@ def _page():
 def _write_results(lines):
     before, _, after = _page()
     (DOCS / "benchmarks.md").write_text(before + "\n".join(lines) + "\n" + after, encoding="utf-8")
-    rows = [text for text in lines if text.startswith("| ")][1:]
-    _draw([text for text in rows if not text.startswith("| ten times")])
-
-
-def _speed(text):
-    """The inverse of a ratio or a target, from its cell."""
-    number = float(match[0]) if (match := re.search(r"[\d.]+", text)) else 1
-    return number if text.endswith("faster") else 1 / number
-
-
-def _draw(rows):
-    import matplotlib
-
-    matplotlib.use("svg")
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "graphkey", "font.size": 9})
-    from matplotlib import pyplot
-
-    figure, axes = pyplot.subplots(figsize=(12, 0.24 * len(rows) + 1), layout="constrained")
-    for position, (*_, ratio, target, met) in enumerate(map(_cells, rows)):
-        colour = {"": "#999999", "yes": "#2b7bba"}.get(met, "#d9730d")
-        axes.barh(position, _speed(ratio) - 1, left=1, color=colour)
-        if target:
-            axes.plot(_speed(target), position, "k|", markersize=11)
-    labels = [" / ".join(_contest(row)).replace("`", "") for row in rows]
-    axes.set_yticks(range(len(rows)), labels)
-    axes.set(xscale="log", ylim=(len(rows), -1))
-    axes.set_xlabel("speed relative to the fastest peer\n| target; blue: met; orange: missed")
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.axvline(1, color="black", linewidth=0.6)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "benchmarks.svg", metadata={"Date": None, "Creator": None})
+    rows = [_cells(text) for text in lines if text.startswith("| ")][1:]
+    charts.draw_ratios([row for row in rows if not row[0].startswith("ten times")], DOCS)
+    charts.draw_programs(rows, DOCS)

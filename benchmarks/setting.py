@@ -55,3 +55,7 @@ with tempfile.TemporaryDirectory() as folder, servers.s3_server(pathlib.Path(fol
             yield dict(pair.split("=") for pair in server.stdout.readline().split())
         finally:
             server.communicate("\n")
+
+
+def private_bytes():
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) * 1024

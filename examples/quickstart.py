@@ -12,22 +12,30 @@ from onnx import TensorProto, helper, numpy_helper
 
 import graphkey
 
-WIDTH, LAYERS = 64, 300
+WIDTH, RANK, LAYERS = 32, 4, 600
 
 
 def save_network(path, seed):
+    """As exporters leave one, with steps that onnxruntime has to fold away at each start."""
     random = np.random.default_rng(seed)
     nodes, weights = [], []
-    for layer in range(LAYERS):
-        weight = random.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)).astype(np.float32)
-        weights.append(numpy_helper.from_array(weight, f"w{layer}"))
-        # As exporters leave them: steps that the runtime has to fold away at each start.
+    for n in range(LAYERS):
+        for name, shape in (("w", (WIDTH, WIDTH)), ("a", (WIDTH, RANK)), ("b", (RANK, WIDTH))):
+            weight = random.normal(0, WIDTH**-0.5, shape).astype(np.float32)
+            weights.append(numpy_helper.from_array(weight, f"{name}{n}"))
         nodes += [
-            helper.make_node("Transpose", [f"w{layer}"], [f"t{layer}"]),
-            helper.make_node("Cast", [f"t{layer}"], [f"c{layer}"], to=TensorProto.FLOAT),
-            helper.make_node("MatMul", [f"x{layer}", f"c{layer}"], [f"m{layer}"]),
-            helper.make_node("Identity", [f"m{layer}"], [f"i{layer}"]),
-            helper.make_node("Tanh", [f"i{layer}"], [f"x{layer + 1}"]),
+            # An adapter that was not merged into its weight, and then weight normalization.
+            helper.make_node("MatMul", [f"a{n}", f"b{n}"], [f"adapter{n}"]),
+            helper.make_node("Add", [f"w{n}", f"adapter{n}"], [f"merged{n}"]),
+            helper.make_node("ReduceL2", [f"merged{n}"], [f"norm{n}"]),
+            helper.make_node("Div", [f"merged{n}", f"norm{n}"], [f"unit{n}"]),
+            helper.make_node("Shape", [f"w{n}"], [f"shape{n}"]),
+            helper.make_node("Reshape", [f"unit{n}", f"shape{n}"], [f"viewed{n}"]),
+            helper.make_node("Transpose", [f"viewed{n}"], [f"turned{n}"]),
+            helper.make_node("Cast", [f"turned{n}"], [f"cast{n}"], to=TensorProto.FLOAT),
+            helper.make_node("MatMul", [f"x{n}", f"cast{n}"], [f"product{n}"]),
+            helper.make_node("Identity", [f"product{n}"], [f"kept{n}"]),
+            helper.make_node("Add", [f"x{n}", f"kept{n}"], [f"x{n + 1}"]),
         ]
     first, last = (
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", WIDTH])

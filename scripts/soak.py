@@ -1,8 +1,8 @@
-"""Mixes compiles, prunes, kills and damage on one cache for a while, and checks every output.
+"""Starts models on every backend while faults hit one cache and its remote, and checks each output.
 
-    python scripts/soak.py [--seconds 60] [--workers 4] [--seed 0]
+    python scripts/soak.py [--operations 100000] [--seed 0] [BACKEND...]
 
-Exits 1 if a session gave a wrong result or an error, or if a worker died by itself.
+Exits 1 if a start gave a wrong result or an error, or if a worker died by itself. For Linux.
 """
 
 import argparse
@@ -12,49 +12,137 @@ import logging
 import multiprocessing
 import os
 import random
+import resource
 import shutil
 import tempfile
 import time
 from pathlib import Path
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true", OMP_NUM_THREADS="1")
 
 import numpy as np
-import onnx
-import onnx.parser
 
 import graphkey
 
-FACTORS, WIDTH = range(1, 9), 50_000
+BACKENDS = ("onnxruntime", "openvino", "iree", "paddle", "inductor")
+# Each model gives factor + 1. The wide ones have a weight in common, which entries share.
+WIDTHS = {1: 2_000, 2: 2_000, 3: 2_000, 4: 150_000, 5: 150_000, 6: 150_000}
+OUTCOMES = ("hit", "miss", "bypass", "WRONG", "ERROR")
+OUTSIDE_FAULTS = {
+    "damage": 40, "damage the remote": 6, "prune": 4, "prune the remote": 0.3,
+    "hide the remote": 1, "delete the cache": 1, "kill": 0.5,
+}  # fmt: skip
 
 
-def save_models(folder):
-    for factor in FACTORS:
-        model = onnx.parser.parse_model(
-            f'<ir_version: 9, opset_import: ["" : 18]>'
-            f"g (float[{WIDTH}] x) => (float[{WIDTH}] y) {{ y = Mul(x, w) }}"
-        )
-        weight = onnx.numpy_helper.from_array(np.full(WIDTH, factor, np.float32), "w")
-        model.graph.initializer.append(weight)
-        external = factor % 2 == 0
-        path = folder / f"{factor}.onnx"
-        onnx.save(model, path, save_as_external_data=external, location=f"{factor}.bin")
+def factors(backend):
+    return list(WIDTHS) if backend in ("onnxruntime", "openvino") else [1, 2]
 
 
-def work(folder, seed, deadline):
+def path_of(folder, backend, factor):
+    return folder / f"{factor}{({'paddle': '.json', 'inductor': '.pt2'}).get(backend, '.onnx')}"
+
+
+def save_models(folder, backend):
+    for factor in factors(backend):
+        w, path = np.full(WIDTHS[factor], factor, np.float32), path_of(folder, backend, factor)
+        if backend == "paddle":
+            import paddle
+
+            class Scaler(paddle.nn.Layer):
+                def forward(self, x):
+                    return x * self.w + 1
+
+            layer = Scaler()
+            layer.w = paddle.create_parameter(w.shape, "float32")
+            layer.w.set_value(w)
+            spec = [paddle.static.InputSpec(w.shape, "float32", "x")]
+            paddle.jit.save(layer, str(path.with_suffix("")), spec)
+        elif backend == "inductor":
+            import torch
+
+            class Scaler(torch.nn.Module):
+                def forward(self, x):
+                    return x * self.w + 1
+
+            module = Scaler()
+            module.register_buffer("w", torch.from_numpy(w))
+            torch.export.save(torch.export.export(module, (torch.ones(w.shape),)), path)
+        elif not path.exists():
+            import onnx.parser
+
+            model = onnx.parser.parse_model(
+                f'<ir_version: 9, opset_import: ["" : 18]> g (float[{w.size}] x) => '
+                f"(float[{w.size}] y) {{ t = Mul(x, w) y = Add(t, b) }}"
+            )
+            for name, array in (("w", w), ("b", w / w)):
+                model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+            onnx.save(model, path, save_as_external_data=factor % 2 == 0, location=f"{factor}.bin")
+
+
+def start(folder, backend, factor):
+    path, feeds = path_of(folder, backend, factor), {"x": np.ones(WIDTHS[factor], np.float32)}
+    try:
+        if backend == "onnxruntime":
+            options = graphkey.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = 1, 4
+            session = graphkey.InferenceSession(path, options)
+            result = session.cache_result
+        else:
+            result = graphkey.Cache().compile(path, backend)
+        [y] = result.run(feeds).values()
+    except Exception:
+        logging.exception("a start on %s failed", backend)
+        return "ERROR"
+    return result.outcome if (y == factor + 1).all() else "WRONG"
+
+
+def little_memory():
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + 30_000_000,) * 2)
+
+
+def failing(name, fault):
+    from graphkey._backends.onnxruntime import optimized
+
+    setattr(optimized, name, lambda *_: fault())
+
+
+def raise_memory_error():
+    raise MemoryError
+
+
+# Each happens in a forked child, which then starts a model.
+INSIDE_FAULTS = {
+    "fork": (lambda: None, 10),
+    "little memory": (little_memory, 4),
+    "no room on the disk": (lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)), 4),
+    "no memory in a build": (lambda: failing("open_session", raise_memory_error), 4),
+    "abort": (lambda: failing("open_session", os.abort), 1),
+}
+
+
+def start_in_a_child(fault, *arguments):
+    if (child := os.fork()) == 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        INSIDE_FAULTS[fault][0]()
+        os._exit(OUTCOMES.index(start(*arguments)))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return OUTCOMES[status] if status >= 0 else "aborted" if fault == "abort" else "CRASH"
+
+
+def work(folder, backend, seed):
     logging.getLogger("graphkey").setLevel(logging.ERROR)
-    chance, options = random.Random(seed), graphkey.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    chance = random.Random(seed)
     with open(folder / "outcomes", "ab", buffering=0) as log:
-        while time.time() < deadline:
-            factor = chance.choice(FACTORS)
-            try:
-                session = graphkey.InferenceSession(folder / f"{factor}.onnx", options)
-                [y] = session.run(None, {"x": np.ones(WIDTH, np.float32)})
-                outcome = session.cache_result.outcome if (y == factor).all() else "WRONG"
-            except Exception as error:
-                outcome = f"ERROR {type(error).__name__}"
-            log.write(f"{outcome}\n".encode())
+        while not (folder / "stop").exists():
+            arguments = (folder, backend, chance.choice(factors(backend)))
+            if backend == "onnxruntime" and chance.random() < 0.02:
+                [fault] = chance.choices([*INSIDE_FAULTS], [n for _, n in INSIDE_FAULTS.values()])
+                log.write(f"fault: {fault}\n".encode())
+                outcome = start_in_a_child(fault, *arguments)
+            else:
+                outcome = start(*arguments)
+            log.write(f"{backend}: {outcome}\n".encode())
 
 
 def damage(directory, chance):
@@ -75,51 +163,73 @@ def damage(directory, chance):
     (directory.parent / "damaged").replace(path)
 
 
-def soak(folder, seconds, worker_count, seed):
-    directory = folder / "cache"
-    os.environ.update(GRAPHKEY_DIR=str(directory), GRAPHKEY_MAX_SIZE="1.3M")
-    save_models(folder)
-    chance, counts = random.Random(seed), collections.Counter()
-    deadline, context = time.time() + seconds, multiprocessing.get_context("spawn")
+def strike(act, folder, chance):
+    cache, remote = folder / "cache", folder / "remote"
+    if act.startswith("damage"):
+        damage(remote if act.endswith("remote") else cache, chance)
+    elif act == "prune":
+        graphkey.Cache().prune(max_size=chance.choice(["1M", "4M"]))
+    elif act == "prune the remote":
+        graphkey.Cache().prune(max_age="5m", remote=True)
+    elif act == "hide the remote":
+        remote.rename(folder / "hidden")
+        time.sleep(0.2)
+        shutil.rmtree(remote, ignore_errors=True)
+        shutil.copytree(folder / "hidden", remote, dirs_exist_ok=True)
+        shutil.rmtree(folder / "hidden")
+    else:
+        shutil.rmtree(cache, ignore_errors=True)
 
-    def hire():
-        worker = context.Process(target=work, args=(folder, chance.random(), deadline))
+
+def soak(folder, backends, operations, seed):
+    os.environ.update(
+        GRAPHKEY_DIR=str(folder / "cache"), GRAPHKEY_MAX_SIZE="8M", GRAPHKEY_TRUST_UNSIGNED="1",
+        GRAPHKEY_REMOTE=str(folder / "remote"), GRAPHKEY_REMOTE_RETRY="1s",
+    )  # fmt: skip
+    chance, counts = random.Random(seed), collections.Counter()
+    context = multiprocessing.get_context("spawn")
+
+    def hire(target, backend, *more):
+        worker = context.Process(target=target, args=(folder, backend, *more), name=backend)
         worker.start()
         return worker
 
-    workers = [hire() for _ in range(worker_count)]
-    while time.time() < deadline:
-        time.sleep(0.03)
-        [act] = chance.choices(["damage", "prune", "delete", "kill"], [40, 6, 1, 1])
-        counts[act] += 1
-        if act == "kill":
-            victim = workers.pop(chance.randrange(len(workers)))
-            counts["CRASH"] += bool(victim.exitcode)
-            victim.kill()
-            victim.join()
-            workers.append(hire())
-        elif act == "prune":
-            graphkey.Cache().prune(max_size=chance.choice(["0", "500k"]))
-        elif act == "delete":
-            shutil.rmtree(directory, ignore_errors=True)
-        else:
-            with contextlib.suppress(OSError, IndexError):
-                damage(directory, chance)
-    for worker in workers:
-        worker.join(90)
-        counts["CRASH"] += worker.exitcode != 0
-        worker.kill()
-    return counts + collections.Counter((folder / "outcomes").read_text().splitlines())
+    for backend in backends:
+        hire(save_models, backend).join()
+    (folder / "outcomes").touch()
+    workers = [hire(work, backend, chance.random()) for backend in (*backends, backends[0])]
+    with open(folder / "outcomes") as outcomes:
+        while counts.total() < operations and not counts["CRASH"]:
+            time.sleep(0.1)
+            counts.update(outcomes.read().splitlines())
+            [act] = chance.choices([*OUTSIDE_FAULTS], OUTSIDE_FAULTS.values())
+            counts[f"fault: {act}"] += 1
+            counts["CRASH"] += sum(bool(worker.exitcode) for worker in workers)
+            if act == "kill":
+                victim = workers.pop(chance.randrange(len(workers)))
+                victim.kill()
+                victim.join()
+                workers.append(hire(work, victim.name, chance.random()))
+            else:
+                with contextlib.suppress(OSError, IndexError, graphkey.GraphkeyError):
+                    strike(act, folder, chance)
+        (folder / "stop").touch()
+        for worker in workers:
+            worker.join(300)
+            counts["CRASH"] += worker.exitcode != 0
+            worker.kill()
+        return counts + collections.Counter(outcomes.read().splitlines())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("backends", nargs="*", default=BACKENDS)
+    parser.add_argument("--operations", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        totals = soak(Path(scratch), given.seconds, given.workers, given.seed)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        totals = soak(Path(scratch), given.backends, given.operations, given.seed)
     for name, count in sorted(totals.items()):
-        print(f"{name:<8} {count}")
-    raise SystemExit(any(name[0].isupper() for name in totals) or not totals["hit"])
+        print(f"{name:<32} {count}")
+    failed = any(name.split()[-1].isupper() for name in totals)
+    raise SystemExit(failed or not all(totals[f"{each}: hit"] for each in given.backends))

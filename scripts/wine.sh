@@ -10,8 +10,9 @@ cd "$(dirname "$0")/.."
 home=${WINE_FOLDER:-$PWD/build/wine}
 python=$home/python
 export WINEPREFIX=$home/prefix WINEDEBUG=-all
-# Wine's own C runtime lacks functions that numpy calls, and Python brings Microsoft's.
-export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree=;mshtml="
+# Microsoft's C and C++ runtimes, which come with Python. Wine's C runtime lacks functions that numpy
+# calls, and its C++ runtime then crashes as soon as onnxruntime logs a line.
+export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree=;mshtml="
 wine=$(command -v wine64 || ls /usr/lib/wine/wine64 2>/dev/null || command -v wine)
 
 if [ ! -e "$home/ready" ]; then
@@ -39,5 +40,7 @@ fi
 export WINEPATH="Z:$python;Z:$python/Library/bin"
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE TMPDIR
 # Through pipes, as Python cannot use Wine's console handles.
-"$wine" "$python/python.exe" examples/quickstart.py </dev/null 2>&1 | cat
+if [ $# -eq 0 ]; then
+  "$wine" "$python/python.exe" examples/quickstart.py </dev/null 2>&1 | cat
+fi
 "$wine" "$python/python.exe" -m pytest -q -p no:cacheprovider "$@" </dev/null 2>&1 | cat

@@ -31,6 +31,8 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
+    if "posix" in item.keywords and os.name == "nt":
+        pytest.skip("needs a POSIX system")
     if "real_models" in item.keywords and not item.config.getoption("--real-models"):
         pytest.skip("downloads models; pass --real-models")
 

@@ -145,3 +145,22 @@ def test_the_public_graph():
 def test_an_exported_programs_digest_stays():
     expected = "afcc096fa564ac927f185cb53eef8e3387f5445626ae9d583e63d182dbe9db94"
     assert graphkey.fingerprint(DATA / "pt2" / "model.pt2").model == expected
+
+
+def shared_keys(cache):
+    return [cache.key(scaler(), "stored", {"x": [n, 512]}, architecture="any") for n in (1, 2)]
+
+
+@pytest.mark.parametrize("kept_in", ["bundle", "remote"])
+def test_entries_of_format_2_that_share_a_file_open_whole(kept_in):
+    stored = DATA / "format-2"
+    remote = str(stored / "remote") if kept_in == "remote" else None
+    cache = graphkey.Cache(trusted_keys=stored / "writer.pub", remote=remote)
+    if kept_in == "bundle":
+        cache.import_bundle(stored / "bundle.tar")
+    for number, key in enumerate(shared_keys(cache)):
+        folder = cache.get_or_build(key, pytest.fail).path
+        assert [(folder / name).read_bytes() for name in ("own", "shared")] == [
+            b"%d" % number,
+            bytes(65536),
+        ]

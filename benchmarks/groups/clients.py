@@ -1,6 +1,7 @@
 """Whole programs that nobody changed, under `graphkey run`."""
 
 import importlib.util
+import shutil
 import sys
 from pathlib import Path
 
@@ -28,6 +29,32 @@ def clients():
         ("rapidocr", None, 5),
     ):
         yield _client(client, most, rounds)
+
+
+def torch_program():
+    program = [Path(__file__).parents[1] / "client_programs.py", "torch.compile"]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    in_child(
+        "import transformers as t; t.AutoModel.from_pretrained('sentence-transformers/all-MiniLM-L6-v2')"
+    )
+
+    def contender(name, arguments, folder, empty):
+        before = (lambda: shutil.rmtree(folder, ignore_errors=True)) if empty else (lambda: None)
+        return Program(
+            name,
+            arguments,
+            before,
+            env=offline | {"TORCHINDUCTOR_CACHE_DIR": str(Path(folder).absolute())},
+        )
+
+    us, cold, warm = race(
+        contender("graphkey run", [*_RUN, *program], "unused", True),
+        contender("no cache", program, "emptied", True),
+        contender("Inductor's warm cache", program, "kept", False),
+        rounds=2,
+    )
+    for peer in (cold, warm):
+        yield Row("an unchanged program: torch.compile", us, [peer])
 
 
 def optimum():

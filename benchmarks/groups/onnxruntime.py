@@ -43,7 +43,8 @@ def sessions():
             ),
             rounds=25,
         )
-        yield Row(f"session from a hit, {title}", us, by_hand, 1.1)
+        shared = len(list(stored.iterdir())) > 2  # its weights are in files that entries can share
+        yield Row(f"session from a hit, {title}", us, by_hand, 1.25 if shared else 1.1)
         yield Row(f"session from a hit, {title}", us, [slow], 1)
         best = min(zip(by_hand, artifacts, strict=True), key=lambda pair: pair[0].median)[1]
         starts = ["-c", f"import graphkey; {cached}"], ["-c", f"import onnxruntime; {plain}"]
@@ -81,28 +82,11 @@ def sessions():
     ]
     race(*pair, rounds=31)
     yield Row("five runs of a session, MiniLM", pair[0], pair[1:], 1.05)
-    yield (
-        f"Four processes with a MiniLM session each take {_memory_of_four('graphkey', path)} MB in "
-        f"all from the cache, and {_memory_of_four('onnxruntime', path)} MB without it (PSS)."
-    )
 
 
 def _empty_cache():
     shutil.rmtree("cold", ignore_errors=True)
     os.sync()
-
-
-def _memory_of_four(module, path):
-    code = f"{FEEDS}import {module}; s = {module}.InferenceSession({path!r}); s.run(None, feeds)"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [sys.executable, "-c", code + "; print(flush=True); input()"]
-    processes = [subprocess.Popen(command, **pipes) for _ in range(4)]
-    for process in processes:
-        process.stdout.readline()
-    rollups = [Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in processes]
-    for process in processes:
-        process.communicate(b"\n")
-    return round(sum(int(text.split("Pss:")[1].split()[0]) for text in rollups) * 1024 / 1e6)
 
 
 def store():
@@ -119,6 +103,12 @@ def store():
     )
     yield Row("a hit among 10,000 entries", many, [few], 1.1)
     yield Row("session from a hit, two nodes", few, [bare])
+    us, plain = race(
+        Program("graphkey", ["-c", f"import graphkey; {cached}"]),
+        Program("no cache", ["-c", f"import onnxruntime; {plain}"]),
+        rounds=31,
+    )
+    yield Row("whole process on a hit, two nodes", us, [plain])
 
 
 def remote():
@@ -136,8 +126,12 @@ def remote():
         finding = """
 import obstore.store
 store = obstore.store.from_url("s3://models/b", client_options={"allow_http": True})
-blob = max(store.list().collect(), key=lambda item: item["size"])["path"]"""
-        download = f"with open('download', 'wb') as file: file.writelines(store.get(blob).stream(1 << 20))\n{session}"
+from concurrent.futures import ThreadPoolExecutor
+blobs = [item["path"] for item in store.list().collect() if "/blobs/" in item["path"]]
+def download(blob):
+    with open("download/" + blob[-64:], "wb") as file:
+        file.writelines(store.get(blob).stream(1 << 20))"""
+        download = f"with ThreadPoolExecutor(8) as pool: list(pool.map(download, blobs))\n{session}"
         us, peer = race(
             ours(
                 session + "; assert kept.cache_result.tier == 'remote'",
@@ -146,7 +140,7 @@ blob = max(store.list().collect(), key=lambda item: item["size"])["path"]"""
             ),
             ours(
                 download,
-                "os.path.exists('download') and os.remove('download')",
+                "shutil.rmtree('download', ignore_errors=True); os.mkdir('download')",
                 finding,
                 "a download and a local hit",
                 **aws,

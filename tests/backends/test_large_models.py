@@ -9,7 +9,7 @@ from graphkey._backends.onnxruntime import forms
 from graphkey._base import digest
 from graphkey._cache import snapshot
 from tests.support.models import assert_runs_as_plain, disk_bytes, int4_layers, layers, parse, save
-from tests.support.processes import python
+from tests.support.processes import cli_json, python
 
 PRIVATE_MEMORY = """
 import sys, graphkey
@@ -95,3 +95,11 @@ def test_a_large_model_that_gains_is_kept(gain, tmp_path, monkeypatch, request):
         graphkey.Cache(memo=False).compile(path)
     request.getfixturevalue("large_from_2_mb")
     assert [graphkey.InferenceSession(path).cache_result.outcome for _ in "12"][1] == "hit"
+
+
+def test_warming_a_model_that_gains_nothing_is_no_failure(tmp_path):
+    save(layers(8, 2048), tmp_path / "m.onnx", external=True)
+    (tmp_path / "warm.toml").write_text('models = ["m.onnx"]')
+    for flags in ([], ["--check"]):
+        [row] = cli_json("warm", tmp_path / "warm.toml", *flags)["results"]
+        assert (row["status"], "neither time nor memory" in row["detail"]) == ("skipped", True)

@@ -23,6 +23,7 @@ def test_an_artifact_needs_nothing_from_its_source(cache, tmp_path):
 
 
 @pytest.mark.parametrize("external", [False, True])
+@pytest.mark.posix
 def test_a_model_that_is_mostly_weights_is_kept_as_onnx_with_its_own_data(
     external, cache, cache_dir, tmp_path
 ):

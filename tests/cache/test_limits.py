@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -222,3 +223,30 @@ def test_an_openvino_blob_is_released_with_the_last_thing_that_needs_it(holder, 
         )
     del held
     assert in_use() == (0, 0)
+
+
+@on_linux
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "iree"])
+def test_as_on_windows_nothing_is_mapped_or_open_when_an_entry_is_renamed(
+    backend, cache, monkeypatch
+):
+    pytest.importorskip(backend)
+    rename, held = Path.rename, []
+
+    def checking(path, target):
+        if path.name == "entry":
+            files = [os.path.realpath(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd")]
+            held.append(str(path) in Path("/proc/self/maps").read_text() + " ".join(files))
+        return rename(path, target)
+
+    monkeypatch.setattr("graphkey._base.paths.RENAMES_FOLDERS_IN_USE", False)
+    monkeypatch.setattr(Path, "rename", checking)
+    result = cache.compile(scaler(), backend)
+    assert (result.outcome, factor_of(result), held) == ("miss", 2, [False])
+
+
+def test_an_entry_that_goes_each_time_before_it_is_loaded_is_built_only_twice(cache, monkeypatch):
+    monkeypatch.setattr("graphkey._base.paths.RENAMES_FOLDERS_IN_USE", False)
+    monkeypatch.setattr(Store, "flush_later", lambda store, entry: store.remove(entry.digest, None))
+    assert factor_of(cache.compile(scaler())) == 2
+    assert cache.stats().misses == 2

@@ -1,5 +1,6 @@
 """Artifacts are run beside a fresh compile: before they are stored, and on request at a hit."""
 
+import gc
 import shutil
 
 import numpy as np
@@ -23,6 +24,7 @@ def openvino():
 def swap_artifacts(wrong, right):
     """Gives `right`'s entry the artifact of `wrong`, with a manifest that vouches for it."""
     own, other = (read_checksummed((r.path.parent / "record").read_bytes()) for r in (right, wrong))
+    gc.collect()  # Windows deletes no file that is mapped
     shutil.rmtree(right.path)
     shutil.copytree(wrong.path, right.path)
     (right.path.parent / "record").write_bytes(checksummed(own | {"files": other["files"]}))

@@ -24,6 +24,7 @@ def steps(monkeypatch):
 
 
 @pytest.mark.parametrize("external", [False, True])
+@pytest.mark.posix
 def test_an_unchanged_file_is_not_read_and_a_copy_is_not_walked(
     external, tmp_path, steps, quick_settling
 ):

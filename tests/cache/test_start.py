@@ -160,6 +160,7 @@ def test_ages_are_measured_by_the_stores_clock(cache, monkeypatch):
 
 
 @pytest.mark.parametrize("providers", [None, ["CPUExecutionProvider"]])
+@pytest.mark.posix
 def test_a_hit_runs_at_most_80_functions(providers, tmp_path, quick_settling):
     path, called = save_scaler(tmp_path), set()
     quick_settling()

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 
 import pytest
 
@@ -70,10 +69,11 @@ def test_names_cannot_drive_the_terminal(tmp_path):
     assert "\\x1b[2J[red].onnx" in cli("cache", "ls").stdout
 
 
+@pytest.mark.posix
 def test_progress_shows_on_a_terminal_only(tmp_path):
     path = save_scaler(tmp_path)
     assert cli("compile", path).stderr == ""
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     cli("compile", path, env={"TERM": "xterm"}, preexec_fn=lambda: os.dup2(theirs, 2))
     assert b"Compiling" in os.read(ours, 65536)
 

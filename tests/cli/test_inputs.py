@@ -96,6 +96,7 @@ def hub(tmp_path):
     with http_server(Hub) as server:
         yield {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1", "HF_TOKEN": "dummy",
+            "HF_HUB_ETAG_TIMEOUT": "60", "HF_HUB_DOWNLOAD_TIMEOUT": "60",
             "HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "home" / "hub"), "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         }  # fmt: skip
 

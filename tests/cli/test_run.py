@@ -33,6 +33,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.posix
 def test_subclasses_options_and_children_go_through_the_cache(tmp_path):
     (tmp_path / "app.py").write_text(APP)
     command = ["run", "--summary", "--", sys.executable, tmp_path / "app.py", save_scaler(tmp_path)]
@@ -49,7 +50,8 @@ SESSION = "import onnxruntime, sys; onnxruntime.InferenceSession(sys.argv[1])"
 
 @MODES
 def test_the_report_is_written_while_the_program_runs(flags, tmp_path):
-    report, model = tmp_path / "report.jsonl", save_scaler(tmp_path, name="a\n\x1b[2J.onnx")
+    name = "a b.onnx" if os.name == "nt" else "a\n\x1b[2J.onnx"
+    report, model = tmp_path / "report.jsonl", save_scaler(tmp_path, name=name)
     code = (
         SESSION
         + "; import os; os.chdir('/'); "
@@ -77,7 +79,7 @@ def test_the_report_is_written_while_the_program_runs(flags, tmp_path):
 
 
 def test_a_report_that_cannot_be_written_is_an_error(tmp_path):
-    done = cli("run", "--report", tmp_path / "missing" / "report", "true")
+    done = cli("run", "--report", tmp_path / "missing" / "report", sys.executable)
     assert "cannot be written" in error_line(done)
 
 
@@ -88,7 +90,7 @@ def test_verbose_logs_the_programs_misses(tmp_path):
 
 
 def test_what_cannot_be_hooked_is_named(tmp_path):
-    assert "not Python" in cli("run", "--summary", "true").stderr
+    assert "not Python" in cli("run", "--summary", sys.executable, "-I", "-c", "pass").stderr
     assert "not Python" not in cli("run", "--summary", sys.executable, "-c", "pass").stderr
     (tmp_path / "onnxruntime_genai.py").touch()
 
@@ -100,6 +102,7 @@ def test_what_cannot_be_hooked_is_named(tmp_path):
     assert len(said("import importlib.util as u; assert u.find_spec('onnxruntime_genai')")) == 1
 
 
+@pytest.mark.posix
 def test_a_plain_run_imports_no_command_line_library():
     done = finish(spawn("-X", "importtime", "-m", "graphkey", "run", "--", "true"))
     assert "graphkey._hooks.launching" in done.stderr and "click" not in done.stderr
@@ -141,6 +144,7 @@ def test_arguments_streams_and_status_pass_through(flags):
 
 @MODES
 @pytest.mark.parametrize("handled", [True, False])
+@pytest.mark.posix
 def test_signals_pass_through(flags, handled):
     handler = "signal.signal(signal.SIGTERM, lambda *_: sys.exit(9)); " if handled else ""
     code = f"import signal, sys, time; {handler}time.sleep(0.3); print(flush=True); time.sleep(60)"

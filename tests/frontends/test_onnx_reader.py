@@ -238,6 +238,7 @@ def test_nesting_up_to_the_limit_is_fine():
     assert fingerprint(nested(32)) != fingerprint(nested(31))
 
 
+@pytest.mark.posix
 def test_what_is_no_model_file_is_named(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.pt", "w") as checkpoint:
         checkpoint.writestr("archive/data.pkl", pickle.dumps({}))
@@ -266,7 +267,9 @@ def test_missing_or_short_external_data_is_named(tmp_path):
         fingerprint(path)
 
 
-@pytest.mark.parametrize("location", ["../weights.bin", "{outside}", "link.bin"])
+@pytest.mark.parametrize(
+    "location", ["../weights.bin", "{outside}", pytest.param("link.bin", marks=pytest.mark.posix)]
+)
 def test_external_data_may_not_leave_the_models_folder(location, tmp_path):
     model = onnx.load(save(scaler(), tmp_path / "m.onnx", external=True), load_external_data=False)
     (tmp_path / "inner").mkdir()

@@ -50,6 +50,7 @@ def test_eight_cold_processes_compile_once(tmp_path):
 
 
 @pytest.mark.parametrize("flock", ["None", "exec('raise OSError(errno.ENOLCK, \"No locks\")')"])
+@pytest.mark.posix
 def test_results_are_right_with_locks_that_do_nothing_or_fail(flock, tmp_path, cache):
     outcomes = crowd(
         save_scaler(tmp_path), f"import errno, fcntl; fcntl.flock = lambda *_: {flock}\n", 4
@@ -69,6 +70,7 @@ def test_results_are_right_with_locks_that_do_nothing_or_fail(flock, tmp_path, c
         "graphkey._store.entries:Store.relate",
     ],
 )
+@pytest.mark.posix
 def test_another_process_takes_over_from_a_killed_builder(step, tmp_path, cache_dir):
     path = save_scaler(tmp_path)
     killed = finish(spawn_start(path, hooked(step, "os.kill(os.getpid(), signal.SIGKILL)")))
@@ -99,6 +101,7 @@ def test_threads_compile_once(tmp_path):
     assert {factor_of(session) for session in sessions} == {2.0}
 
 
+@pytest.mark.posix
 def test_a_child_forked_during_a_build_gets_a_session_and_harms_nobody(tmp_path, cache):
     code = (
         hooked(BUILD, "children.append(os.fork()); children[0] or child()")
@@ -144,6 +147,7 @@ def test_a_source_replaced_during_the_compile_is_not_stored(external, memo, tmp_
     ],
     ids=["waits for a compiler", "holds the interpreter", "stopped"],
 )
+@pytest.mark.posix
 def test_a_long_compile_is_waited_for_while_it_shows_life(builder, expected, tmp_path):
     path, impatient = (
         save_scaler(tmp_path),

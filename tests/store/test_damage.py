@@ -45,7 +45,11 @@ def outcome_and_factor(source):
     [
         ("entries/*/artifact/*", "miss"),
         ("entries/*/record", "miss"),
-        *((f"{kind}/*", "hit") for kind in ("memos", "aliases", "checked", "ledgers", "related")),
+        *((f"{kind}/*", "hit") for kind in ("aliases", "ledgers", "related")),
+        *(
+            pytest.param(f"{kind}/*", "hit", marks=pytest.mark.posix)
+            for kind in ("memos", "checked")
+        ),
     ],
 )
 def test_damage_costs_at_most_one_warning_and_heals(
@@ -70,6 +74,7 @@ def flushes_done():
             thread.join()
 
 
+@pytest.mark.posix
 def test_an_entry_is_taken_on_trust_only_once_it_is_on_the_disk(cache, cache_dir, monkeypatch):
     artifact = cache.compile(scaler()).path
     flushes_done()
@@ -84,6 +89,7 @@ def test_an_entry_is_taken_on_trust_only_once_it_is_on_the_disk(cache, cache_dir
 @pytest.mark.parametrize(
     ("code", "expected"), [(errno.EIO, "miss"), (errno.ENOSPC, "miss"), (errno.EINVAL, "hit")]
 )
+@pytest.mark.posix
 def test_an_entry_that_the_disk_failed_to_write_is_dropped(code, expected, monkeypatch):
     def fail(descriptor):
         raise OSError(code, os.strerror(code))
@@ -116,6 +122,7 @@ def test_an_entry_filed_under_another_key_is_not_served(cache):
     assert outcome_and_factor(scaler(3)) == ("miss", 3.0)
 
 
+@pytest.mark.posix
 def test_a_live_session_outlasts_its_entry_and_the_whole_cache(cache, cache_dir):
     cache.compile(scaler())
     session, lazy = graphkey.InferenceSession(scaler()), cache.compile(scaler())
@@ -195,6 +202,7 @@ def test_a_full_disk_is_a_bypass_that_is_not_remembered(size, tmp_path, cache_di
     assert (report["y"], len(report["warnings"])) == ([2.0], 1)
 
 
+@pytest.mark.posix
 def test_a_file_size_limit_is_a_bypass_that_is_not_remembered(tmp_path):
     path = save_scaler(tmp_path)
     report = start(path, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))")
@@ -220,6 +228,7 @@ def test_a_read_only_cache_hits_and_then_reads_no_weights(tmp_path, cache_dir, q
 
 
 @pytest.mark.parametrize("home", ["none at all", "not a folder"])
+@pytest.mark.posix
 def test_a_user_without_a_home_still_has_a_cache(home, tmp_path, monkeypatch):
     for name in ("GRAPHKEY_DIR", "GRAPHKEY_CONFIG", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HOME"):
         monkeypatch.delenv(name, raising=False)
@@ -238,6 +247,7 @@ def test_a_file_in_place_of_the_cache_is_left_alone(cache_dir, warnings_logged):
     assert (cache_dir.read_text(), len(warnings_logged())) == ("mine", 1)
 
 
+@pytest.mark.posix
 def test_the_cache_is_private_whatever_the_umask(tmp_path, cache_dir):
     start(save_scaler(tmp_path), "import os; os.umask(0)")
     assert cache_dir.stat().st_mode & 0o777 == 0o700
@@ -245,6 +255,7 @@ def test_the_cache_is_private_whatever_the_umask(tmp_path, cache_dir):
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
+@pytest.mark.posix
 def test_a_cache_that_others_can_write_is_bypassed_unless_it_is_shared(
     mode, cache_dir, monkeypatch, warnings_logged
 ):
@@ -257,6 +268,7 @@ def test_a_cache_that_others_can_write_is_bypassed_unless_it_is_shared(
     assert outcome_and_factor(scaler()) == ("hit", 2.0)
 
 
+@pytest.mark.posix
 def test_all_of_a_shared_cache_is_open_to_its_group(tmp_path, cache_dir):
     cache_dir.mkdir()
     cache_dir.chmod(0o2770)
@@ -266,6 +278,7 @@ def test_all_of_a_shared_cache_is_open_to_its_group(tmp_path, cache_dir):
 
 
 @pytest.mark.parametrize("shared", ["0", "1"])
+@pytest.mark.posix
 def test_a_disk_that_ignores_modes_gives_a_session(shared, tmp_path):
     open_to_all = """
 import errno, os

@@ -157,7 +157,10 @@ def test_exit_status_text_and_json(tmp_path):
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     changed = scaler(3)
     changed.graph.node[0].name = '"><script>alert(1)</script><img src=x>'
-    paths = save_scaler(tmp_path), save(changed, tmp_path / "<b>.onnx")
+    paths = (
+        save_scaler(tmp_path),
+        save(changed, tmp_path / ("&b.onnx" if os.name == "nt" else "<b>.onnx")),
+    )
     assert cli("diff", *paths, "--html", tmp_path / "diff.html").returncode == 1
     page = (tmp_path / "diff.html").read_text()
     tags = set(re.findall(r"<(\w+)", page))
@@ -166,9 +169,10 @@ def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
     assert "&lt;script&gt;" in page
 
 
+@pytest.mark.posix
 def test_the_git_diff_driver_of_the_docs(tmp_path):
     [recipe] = re.findall(
-        r"```sh\n(echo '\*\.onnx diff.*?)```", (ROOT / "docs/tools.md").read_text(), re.DOTALL
+        r"```sh\n(echo '\*\.onnx diff.*?)```", (ROOT / "docs/diff.md").read_text(), re.DOTALL
     )
     path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
 

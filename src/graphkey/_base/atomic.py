@@ -70,8 +70,7 @@ def output_folder(target: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def sync_file(path: str) -> None:
-    # Windows flushes only through a writable handle.
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

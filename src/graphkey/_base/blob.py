@@ -16,6 +16,8 @@ PIECE_BYTES = 256 * 1024
 
 # FAT, the coarsest file system in use, keeps times in steps of two seconds.
 SETTLE_NS = 2_000_000_000
+# On Windows ctime is the time of creation, so a write that restores mtime leaves no trace.
+HAS_CTIME = os.name != "nt"
 
 Reader = Callable[[int, int], bytes]
 
@@ -37,9 +39,8 @@ class Stamp(NamedTuple):
 
     def settled(self) -> bool:
         """Whether any write from now on is certain to give another stamp."""
-        # On Windows ctime is the time of creation, so a write that restores mtime leaves no trace.
         changed = max(self.mtime_ns, self.ctime_ns)
-        return os.name != "nt" and time.time_ns() - changed > SETTLE_NS
+        return HAS_CTIME and time.time_ns() - changed > SETTLE_NS
 
 
 class Blob(ABC):

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pathlib import Path
 
+# Windows does not rename a folder while a file in it is open or mapped.
+RENAMES_FOLDERS_IN_USE = os.name != "nt"
+
 
 def absolute(path: str) -> str:
     """Unlike `abspath` this keeps `..`, which after a link does not lead back."""

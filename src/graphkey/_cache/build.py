@@ -1,13 +1,14 @@
 """Compiles a model into a staging folder, and publishes that as an entry."""
 
+import gc
 import json
-import os
 import time
 import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphkey._backends.protocol import Backend, Details
+from graphkey._base import paths
 from graphkey._base.errors import GraphkeyError, UncacheableError, UsageError, one_line
 from graphkey._base.failures import SourceChanged, Unsavable, check_size, shortage, storage_failure
 from graphkey._base.paths import utf8_path
@@ -35,6 +36,10 @@ class Draft(NamedTuple):
         """What the caller gets, once the proof has passed."""
         fresh = self.fresh is not NOT_LOADED and not backend.plain_is_reference
         return self.fresh if fresh else self.reloaded
+
+    def for_publishing(self) -> "Draft":
+        """Without its hold on the artifact's files, where that would keep them from moving."""
+        return self if paths.RENAMES_FOLDERS_IN_USE else self._replace(reloaded=NOT_LOADED)
 
 
 def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
@@ -70,8 +75,8 @@ def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
 
 def publish(lookup: Lookup, staging: Staging, draft: Draft, proof: str, why: Reason) -> Built:
     key, loaded = lookup.key, draft.best(lookup.backend)
-    if os.name == "nt" and loaded is draft.reloaded:
-        loaded = NOT_LOADED  # a folder with a mapped file in it cannot be renamed
+    if not paths.RENAMES_FOLDERS_IN_USE:
+        gc.collect()  # which also unmaps what OpenVINO no longer needs
     try:
         files, now = staging.files(), lookup.store.clock()
     except GraphkeyError as error:

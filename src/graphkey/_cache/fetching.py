@@ -1,11 +1,11 @@
 """The remote as a start uses it: whatever is wrong with it makes a miss and a warning."""
 
 import contextlib
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from graphkey._backends.protocol import Details
+from graphkey._base import paths
 from graphkey._base.errors import GraphkeyError, StoreError, UncacheableError, one_line
 from graphkey._base.failures import Corrupt, Transient, Unsupported, check_size
 from graphkey._base.settings import Settings
@@ -64,7 +64,7 @@ class Fetcher:
             except RefusedError as error:  # it gave the manifest, so it is not down
                 raise Corrupt(str(error)) from error
             try:
-                if load and os.name != "nt":  # a folder with a mapped file cannot be renamed there
+                if load and paths.RENAMES_FOLDERS_IN_USE:
                     loaded = load(str(staging.artifact), manifest.details)
             except (Transient, UncacheableError):
                 raise

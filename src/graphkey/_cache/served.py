@@ -66,7 +66,7 @@ class Served:
     def _load_uncached(self) -> Any:
         return load_uncached(self.request, self.backend)
 
-    def _load_entry(self) -> Any:
+    def _load_entry(self, *, retry: bool = True) -> Any:
         request, key, settings = self.request, self.start.key, self._settings
         assert self._entry is not None and key is not None
         with contextlib.suppress(Exception):
@@ -76,8 +76,12 @@ class Served:
             loaded = lookup.load(entry.artifact, entry.manifest.details)
             if entry.in_place():
                 return loaded
+        if not retry:
+            return self._load_uncached()
         # The entry was pruned or damaged since it was found.
         again = start(
             request._replace(source=request.source.again()), self.backend, settings, load=True
         )
-        return Served(again, self.backend, settings).load()
+        served = Served(again, self.backend, settings)
+        unloaded = served.loaded is NOT_LOADED and served._entry
+        return served._load_entry(retry=False) if unloaded else served.load()

@@ -78,6 +78,7 @@ def start(
                     with attempt(store, key), staging.Staging(store) as folder:
                         draft = build.build(lookup, snapshot, folder)
                         proved = proof.prove(request, backend, draft.reloaded, draft.fresh)
+                        draft = draft.for_publishing()
                         outcome = build.publish(lookup, folder, draft, proved, why)
         built = isinstance(outcome, Built)
         lookup.settle(stored=not isinstance(outcome, Hit) or outcome.tier != "local", built=built)

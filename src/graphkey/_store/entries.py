@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
-from graphkey._base.blob import FileBlob, Stamp
+from graphkey._base.blob import HAS_CTIME, FileBlob, Stamp
 from graphkey._base.digest import content_digests
 from graphkey._base.errors import GraphkeyError, StoreError, one_line
 from graphkey._base.failures import Corrupt, StoreUnusable, Transient, storage_failure
@@ -149,7 +149,8 @@ class Store:
             sound.add((*blob.stamp, digest.hex()))
         # Publishing dates a file back, so a later write shows even within one tick of the clock.
         long_before_ns = entry.manifest.created * 1e9 - 3e9
-        if all(blob.stamp.settled() or blob.stamp.mtime_ns < long_before_ns for blob in blobs):
+        dated = all(blob.stamp.settled() or blob.stamp.mtime_ns < long_before_ns for blob in blobs)
+        if dated and HAS_CTIME:
             _flush(entry)  # a hint must not outlast what it vouches for
             self.hints.put(CHECKED, entry.digest, seen)
         return checked
@@ -171,7 +172,9 @@ class Store:
             except Corrupt as damage:
                 self.remove(entry.digest, damage.label)
 
-        spare(flush, "graphkey-flush")
+        # Without a ctime each use checks every byte. And Windows cannot load what is being flushed.
+        if HAS_CTIME:
+            spare(flush, "graphkey-flush")
 
     def remove(self, digest: str, why: str | None) -> bool:
         """Live sessions keep their mapped files, which are unlinked and never truncated."""
