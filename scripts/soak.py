@@ -28,6 +28,7 @@ BACKENDS = ("onnxruntime", "openvino", "iree", "paddle", "inductor")
 # Each model gives factor + 1. The wide ones have a weight in common, which entries share.
 WIDTHS = {1: 2_000, 2: 2_000, 3: 2_000, 4: 150_000, 5: 150_000, 6: 150_000}
 OUTCOMES = ("hit", "miss", "bypass", "WRONG", "ERROR")
+STARTS_A_FAULT = 30
 OUTSIDE_FAULTS = {
     "damage": 40, "damage the remote": 6, "prune": 4, "prune the remote": 0.3,
     "hide the remote": 1, "delete the cache": 1, "kill": 0.5,
@@ -200,8 +201,11 @@ def soak(folder, backends, operations, seed):
     workers = [hire(work, backend, chance.random()) for backend in (*backends, backends[0])]
     with open(folder / "outcomes") as outcomes:
         while counts.total() < operations and not counts["CRASH"]:
-            time.sleep(0.1)
-            counts.update(outcomes.read().splitlines())
+            # By starts and not by time, so that a slow machine still gets to its hits.
+            due = counts.total() + STARTS_A_FAULT
+            while counts.total() < due and all(worker.exitcode is None for worker in workers):
+                time.sleep(0.05)
+                counts.update(outcomes.read().splitlines())
             [act] = chance.choices([*OUTSIDE_FAULTS], OUTSIDE_FAULTS.values())
             counts[f"fault: {act}"] += 1
             counts["CRASH"] += sum(bool(worker.exitcode) for worker in workers)
