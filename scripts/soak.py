@@ -30,8 +30,8 @@ WIDTHS = {1: 2_000, 2: 2_000, 3: 2_000, 4: 150_000, 5: 150_000, 6: 150_000}
 OUTCOMES = ("hit", "miss", "bypass", "WRONG", "ERROR")
 STARTS_A_FAULT = 30
 OUTSIDE_FAULTS = {
-    "damage": 40, "damage the remote": 6, "prune": 4, "prune the remote": 0.3,
-    "hide the remote": 1, "delete the cache": 1, "kill": 0.5,
+    "damage": 40, "damage the remote": 3, "prune": 4, "prune the remote": 0.3,
+    "hide the remote": 1, "delete the cache": 0.15, "kill": 0.3,
 }  # fmt: skip
 
 
@@ -197,6 +197,9 @@ def soak(folder, backends, operations, seed):
 
     for backend in backends:
         hire(save_models, backend).join()
+    # So that the slow compilers' entries are there to be damaged, and fetched again.
+    for filler in [hire(start, backend, 1) for backend in backends]:
+        filler.join()
     (folder / "outcomes").touch()
     workers = [hire(work, backend, chance.random()) for backend in (*backends, backends[0])]
     with open(folder / "outcomes") as outcomes:

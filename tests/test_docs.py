@@ -26,6 +26,7 @@ def examples(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
+@pytest.mark.posix
 def test_the_examples_run(page, tmp_path):
     if needed := {"pytorch.md": "torch", "openvino.md": "openvino"}.get(page.name):
         pytest.importorskip(needed)

@@ -1,6 +1,7 @@
 """Version 0.2.0, taken from the history, beside this one on one folder and one remote."""
 
 import io
+import shutil
 import subprocess
 import tarfile
 
@@ -14,6 +15,8 @@ from tests.support.processes import ROOT, cli, cli_json
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
     """The variables under which `python -m graphkey` is 0.2.0."""
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     archive = subprocess.run(["git", "archive", "5bdcb04", "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs the project's history")

@@ -64,6 +64,7 @@ def test_an_error_is_one_line(arguments, message, tmp_path):
     assert message in error_line(cli(*given))
 
 
+@pytest.mark.posix
 def test_names_cannot_drive_the_terminal(tmp_path):
     cli("compile", save_scaler(tmp_path, name="\x1b[2J[red].onnx"))
     assert "\\x1b[2J[red].onnx" in cli("cache", "ls").stdout

@@ -166,6 +166,7 @@ def test_a_remote_that_hangs_on_uploads_does_not_keep_the_program_alive(tmp_path
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+@pytest.mark.posix
 def test_https_is_read_only_and_its_password_stays_out_of_sight(
     folder, tmp_path, machine, started, use_remote
 ):
@@ -246,6 +247,7 @@ def test_readers_refuse_the_rest_and_compile_for_themselves(
     assert fault in warning
 
 
+@pytest.mark.posix
 def test_keygen_keeps_the_key_private_and_never_overwrites(tmp_path):
     made = cli_json("keygen", cwd=tmp_path)
     assert (tmp_path / "graphkey.key").stat().st_mode & 0o777 == 0o600

@@ -11,6 +11,8 @@ import sys
 import threading
 import time
 
+import pytest
+
 ACCESS_KEY, SECRET_KEY = "DUMMYACCESSKEY", "dummy-secret-4242"
 
 
@@ -56,6 +58,7 @@ def running(command, **options):
 @contextlib.contextmanager
 def s3_server(folder):
     """SeaweedFS if `weed` is on the PATH, and else moto. Gives its port; it has a bucket `models`."""
+    pytest.importorskip("moto")
     port, *others = free_ports(8)
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
     if shutil.which("weed"):

@@ -14,10 +14,11 @@ from graphkey._base.units import format_size
 
 # Runtimes pass on the system's shortages only as text, in errors of their own.
 _NO_MEMORY = r"bad_alloc|bad allocation|out of memory|(cannot|failed to|unable to) allocate"
+_NO_MEMORY += r"|not enough memory|paging file is too small"  # as Windows says it
 _OTHER_SHORTAGE = (
     r"resource temporarily unavailable|pthread_create|can't start new thread|too many open files"
-    r"|no space left|quota exceeded|input/output error|timed out|killed signal|sigkill"
-    r"|(code|status):? -9\b"
+    r"|no space left|not enough space|quota exceeded|input/output error|timed out"
+    r"|killed signal|sigkill|(code|status):? -9\b"
 )
 
 

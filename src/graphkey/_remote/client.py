@@ -23,6 +23,7 @@ _SLOWEST_UPLOAD_BYTES_PER_SECOND = 500_000
 _LISTING_SECONDS = 60.0
 # A client's own message can quote the URL or the server's reply, and either can hold a secret.
 _STATUS = r"\b[45]\d\d [A-Z][a-zA-Z]+(?: [A-Z][a-zA-Z]+)*"
+_DENIED = "Permission denied|Access (?:is )?denied"
 _CAUSES = re.compile(
     _STATUS + r"|[Cc]onnection refused|timed out|dns error|[Cc]ertificate|Permission denied"
     r"|No space left|Read-only file system|Not a directory|Is a directory"
@@ -246,7 +247,7 @@ class Client:
         if self._parts.scheme == "s3" and _WRONG_REGION.search(text):
             return ClientError("unreachable", "its bucket is in another region. Set AWS_REGION")
         cause = next(iter(_CAUSES.findall(text)), type(error).__name__)
-        of_one_object = re.fullmatch(f"{_STATUS}|Permission denied|Is a directory", cause)
+        of_one_object = re.fullmatch(f"{_STATUS}|{_DENIED}|Is a directory", cause)
         return ClientError("refused" if of_one_object else "unreachable", f"it failed with {cause}")
 
 
