@@ -25,7 +25,7 @@ _LISTING_SECONDS = 60.0
 _STATUS = r"\b[45]\d\d [A-Z][a-zA-Z]+(?: [A-Z][a-zA-Z]+)*"
 _DENIED = "Permission denied|Access (?:is )?denied"
 _CAUSES = re.compile(
-    _STATUS + r"|[Cc]onnection refused|timed out|dns error|[Cc]ertificate|Permission denied"
+    _STATUS + f"|[Cc]onnection refused|timed out|dns error|[Cc]ertificate|{_DENIED}"
     r"|No space left|Read-only file system|Not a directory|Is a directory"
 )
 _WRONG_REGION = re.compile("redirect without LOCATION|AuthorizationHeaderMalformed")
