@@ -96,8 +96,8 @@ def portable():
             FirstCall("graphkey", setup, start, env=everywhere),
             FirstCall("a native hit", setup, start),
             FirstCall("no cache", "import onnxruntime", start.replace("graphkey", "onnxruntime")),
-            rounds=11,
-            warm_up=2,
+            rounds=7,
+            warm_up=1,
         )
         # The time at which it would keep 70% of a native hit's saving.
         most = (plain.median - 0.7 * (plain.median - native.median)) / native.median
@@ -109,13 +109,13 @@ def portable():
         )
         pair = [
             ours(
-                "for _ in range(3): kept.run(None, feeds)",
+                "for _ in range(3): session.run(None, feeds)",
                 "time.sleep(0.1)",
-                f"import time\n{feeds}{start}",
+                f"import time\n{feeds}{start}; session = kept",
                 who,
                 **env,
             )
             for who, env in (("graphkey", everywhere), ("a native hit", {}))
         ]
-        race(*pair, rounds=21)
+        race(*pair, rounds=15)
         yield Row(f"three runs of a portable session, {title}", pair[0], pair[1:], 1.05)

@@ -118,6 +118,7 @@ def remote():
             "GRAPHKEY_REMOTE": "s3://models/b",
             "GRAPHKEY_TRUST_UNSIGNED": "1",
             "GRAPHKEY_DIR": "fetching",
+            "GRAPHKEY_REMOTE_TIMEOUT": "30",  # a new SeaweedFS takes seconds over its first writes
         }
         session = f"kept = graphkey.InferenceSession({path!r})"
         subprocess.run(

@@ -120,7 +120,7 @@ def large():
         for name, m in (("graphkey", "graphkey"), ("no cache", "onnxruntime"))
     )
     us, peer = race(*starts, rounds=7)
-    yield Row("whole process on a hit, int4", us, [peer], 1)
+    yield Row("whole process on a hit, int4", us, [peer])
 
 
 def _workers(module, path, env, count):

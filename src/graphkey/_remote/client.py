@@ -21,6 +21,7 @@ _CHUNK_BYTES = 1024 * 1024
 _PART_BYTES, _PARTS_AT_ONCE = 8 * 1024 * 1024, 4
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 500_000
 _LISTING_SECONDS = 60.0
+_WRITE_TIMEOUTS = 4
 # A client's own message can quote the URL or the server's reply, and either can hold a secret.
 _STATUS = r"\b[45]\d\d [A-Z][a-zA-Z]+(?: [A-Z][a-zA-Z]+)*"
 _DENIED = "Permission denied|Access (?:is )?denied"
@@ -128,14 +129,16 @@ class Client:
 
     def _put(self, items: Sequence[tuple[str, bytes | Path]], size: int) -> None:
         in_flight = min(size, _AT_ONCE * _PARTS_AT_ONCE * _PART_BYTES)
-        patience = self._timeout + in_flight // _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        # No start waits for a write, and a server may take seconds to make room for its first.
+        answer = _WRITE_TIMEOUTS * self._timeout
+        patience = answer + in_flight // _SLOWEST_UPLOAD_BYTES_PER_SECOND
 
         def one(item: tuple[str, bytes | Path]) -> None:
             if self._parts.scheme == "file":
                 os.makedirs(self._folder(), exist_ok=True)
             self._store(patience).put(*item, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
 
-        seconds = 3 * self._timeout + size / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        seconds = answer + size / _SLOWEST_UPLOAD_BYTES_PER_SECOND
         self._each(one, items, seconds)
 
     def _each(
@@ -246,6 +249,8 @@ class Client:
             return ClientError("unreachable", _NO_AWS_KEYS)
         if self._parts.scheme == "s3" and _WRONG_REGION.search(text):
             return ClientError("unreachable", "its bucket is in another region. Set AWS_REGION")
+        if "TimedOut" in text:
+            return ClientError("unreachable", "it is too slow to answer")
         cause = next(iter(_CAUSES.findall(text)), type(error).__name__)
         of_one_object = re.fullmatch(f"{_STATUS}|{_DENIED}|Is a directory", cause)
         return ClientError("refused" if of_one_object else "unreachable", f"it failed with {cause}")
