@@ -73,9 +73,9 @@ def draw_programs(rows, folder):
             axes.barh(
                 position, cached / plain, 0.45, color=BLUE, label="with a hit" * (not position)
             )
-            axes.text(1.2, position, f"{unit(plain)} \u2192 {unit(cached)}", va="center")
+            axes.text(1.26, position, f"{unit(plain)} \u2192 {unit(cached)}", va="center")
         axes.set_yticks(range(len(present)), [label for label, _ in present])
-        axes.set(xlim=(0, 1.55), xticks=[])
+        axes.set(xlim=(0, 1.6), xticks=[])
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
         axes.invert_yaxis()
         axes.tick_params(length=0)
