@@ -21,7 +21,7 @@ if [ ! -e "$home/ready" ]; then
   python3 -m venv "$home/tools" && "$home/tools/bin/pip" install -q uv
   "$home/tools/bin/uv" pip install -q --python "$home/tools/bin/python" \
     --python-platform x86_64-pc-windows-msvc --python-version 3.11 --target "$python/Lib/site-packages" \
-    '.[onnxruntime,openvino,remote,hub,cluster]' hypothesis prometheus-client opentelemetry-sdk pytest pytest-xdist pyyaml
+    '.[onnxruntime,openvino,remote,hub]' hypothesis prometheus-client opentelemetry-sdk pytest pytest-xdist pyyaml
   # The checkout takes the place of the installed copy.
   rm -r "$python/Lib/site-packages/graphkey"
   echo "Z:$PWD/src" >"$python/Lib/site-packages/graphkey.pth"

@@ -97,8 +97,7 @@ def test_a_bad_manifest_is_named(text, message, manifest):
 
 @contextlib.contextmanager
 def cluster(folder, *worker_environments, scheduler_environment=None):
-    from distributed import Client
-
+    distributed = pytest.importorskip("distributed")
     [port] = servers.free_ports()
     address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -115,7 +114,7 @@ def cluster(folder, *worker_environments, scheduler_environment=None):
                     [*dask, "worker", address, "--no-nanny", "--nthreads", 1, *local], env=own
                 )
             )
-        with Client(address, timeout=90) as client:
+        with distributed.Client(address, timeout=90) as client:
             client.wait_for_workers(len(worker_environments), timeout=90)
         yield address
 

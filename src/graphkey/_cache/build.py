@@ -69,6 +69,7 @@ def build(lookup: Lookup, snapshot: Snapshot, staging: Staging) -> Draft:
             raise SourceChanged
         if request.summary.weight_bytes > _WORTH_RELEASING:
             release_freed_memory()
+        errors.clear()  # their tracebacks hold this frame, and so would keep the model alive
         return Draft(details, reloaded, fresh, seconds, load_seconds)
     raise _why_none_loaded(errors)
 
