@@ -28,9 +28,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--real-models", action="store_true", help="download and test real models")
+    parser.addoption("--slow", action="store_true", help="also run the slowest tests")
 
 
 def pytest_runtest_setup(item):
+    if "slow" in item.keywords and not item.config.getoption("--slow"):
+        pytest.skip("is slow; pass --slow")
     if "posix" in item.keywords and os.name == "nt":
         pytest.skip("needs a POSIX system")
     if "real_models" in item.keywords and not item.config.getoption("--real-models"):

@@ -75,6 +75,7 @@ print(json.dumps([result.outcome, [*result.run({"x": x}).values()][0].ravel().to
 
 @needs_qemu
 @pytest.mark.parametrize("backend", ["iree", "openvino", "inductor"])
+@pytest.mark.slow
 def test_code_for_the_baseline_runs_on_it(backend, tmp_path):
     path, env = save(convolution(), tmp_path / "m.onnx"), {}
     if backend == "inductor":
@@ -96,6 +97,7 @@ def test_code_for_the_baseline_runs_on_it(backend, tmp_path):
 
 
 @needs_qemu
+@pytest.mark.slow
 def test_a_native_entry_misses_there_and_so_does_one_whose_baseline_is_lacking(tmp_path):
     pytest.importorskip("iree")
     path = save(convolution(), tmp_path / "m.onnx")
