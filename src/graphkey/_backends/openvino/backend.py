@@ -143,7 +143,9 @@ class OpenVino(Backend):
         return details, fresh
 
     def load(self, request: Request, folder: Path, details: Details) -> Any:
-        return import_mapped(self.core, folder / _BLOB, *self._device_and_properties(request))
+        device, properties = self._device_and_properties(request)
+        properties.pop("CACHE_DIR", None)  # an import uses no cache, and 2025.4 refuses the name
+        return import_mapped(self.core, folder / _BLOB, device, properties)
 
     def load_plain(self, request: Request) -> Any:
         source, settings = request.source, self._device_and_properties(request)
