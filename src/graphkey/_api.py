@@ -199,7 +199,8 @@ class Cache:
         from graphkey._store import housekeeping
 
         with self._store(writing=not dry_run) as store:
-            return housekeeping.remove(store, select(store, targets), dry_run=dry_run)
+            keys = {entry.key for entry in select(store, targets)}
+            return housekeeping.remove(store, keys, dry_run=dry_run)
 
     def verify(self, *, dry_run: bool = False) -> list[EntryInfo]:
         """Check every byte of every entry. The damaged ones have a `problem`, and are removed."""
@@ -228,7 +229,7 @@ class Cache:
         with self._store() as store:
             keys = {info.key for info in sound}
             if models is not None:
-                keys = set[str]().union(*(keys_of_model(store, keys, each) for each in models))
+                keys = set[str]().union(*(keys_of_model(store, sound, each) for each in models))
             chosen = [info for info in sound if info.key in keys]
             export_bundle(store, [info.key for info in chosen], Trust(self._settings), path)
         return chosen

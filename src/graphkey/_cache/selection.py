@@ -14,26 +14,23 @@ from graphkey._store.listing import EntryInfo, list_held
 _KEY_PREFIX = re.compile("[0-9a-f]{4,64}")
 
 
-def select(store: Store, targets: Iterable[ModelLike]) -> set[str]:
+def select(store: Store, targets: Iterable[ModelLike]) -> list[EntryInfo]:
     """A target that matches nothing is an error, raised before anything is done."""
     entries = [held.info for held in list_held(store)]
-    return set[str]().union(*(_one(store, entries, target) for target in targets))
+    keys = set[str]().union(*(_one(store, entries, target) for target in targets))
+    return [entry for entry in entries if entry.key in keys]
 
 
-def keys_of_model(store: Store, keys: set[str], model: ModelLike) -> set[str]:
-    """Those of `keys` that were compiled from the model, whole or in pieces."""
+def keys_of_model(store: Store, entries: list[EntryInfo], model: ModelLike) -> set[str]:
+    """The keys of the sound entries that were compiled from the model, whole or in pieces."""
+    model_of = {each.key: each.components.get("model") for each in entries if not each.problem}
     source = open_source(model)
     summary = identify(source, store.hints).summary
     digests = (summary.model, summary.facts.get("code", summary.model))
-    whole = {key for key in keys if _model_of(store, key) in digests}
-    if not (own := whole | (store.pieces_of(summary.model) & keys)):
+    whole = {key for key, digest in model_of.items() if digest in digests}
+    if not (own := whole | (store.pieces_of(summary.model) & model_of.keys())):
         raise UsageError(f"the cache has no entry for {source.name}. Compile it first.")
     return own
-
-
-def _model_of(store: Store, key: str) -> str | None:
-    entry = store.read(key)
-    return entry.manifest.key.get("model") if entry else None
 
 
 def _one(store: Store, entries: list[EntryInfo], target: ModelLike) -> set[str]:
@@ -49,7 +46,7 @@ def _one(store: Store, entries: list[EntryInfo], target: ModelLike) -> set[str]:
         }:
             return named
     try:
-        return keys_of_model(store, {each.key for each in entries if not each.problem}, target)
+        return keys_of_model(store, entries, target)
     except ModelError as error:
         if not isinstance(target, str) or os.path.exists(target):
             raise

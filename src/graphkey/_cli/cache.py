@@ -21,7 +21,7 @@ from graphkey._cli.output import (
 from graphkey._cli.statistics import prometheus_text, say_stats
 from graphkey._store.entries import ARTIFACT
 from graphkey._store.housekeeping import Removal
-from graphkey._store.listing import EntryInfo, list_held
+from graphkey._store.listing import EntryInfo
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Only report; remove nothing.")
 
@@ -50,8 +50,7 @@ def ls(as_json: bool) -> None:
 def show(target: str, as_json: bool) -> None:
     """Show an entry with every part of its key. KEY is its first digits, or a model."""
     with Cache()._store() as store:
-        keys = select(store, [target])
-        found = [held.info for held in list_held(store) if held.info.key in keys]
+        found = select(store, [target])
     for index, entry in enumerate(found):
         path = store.directory.path("entries", entry.key, ARTIFACT)
         if as_json:

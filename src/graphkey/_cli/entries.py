@@ -8,6 +8,7 @@ from graphkey._base.units import format_seconds, format_size
 from graphkey._cli.output import say_table
 from graphkey._store.listing import EntryInfo
 from graphkey._store.manifest import DIGEST_PATTERN
+from graphkey._tools.describe import shorten
 
 _LONGEST_VALUE = 40
 
@@ -75,7 +76,7 @@ def _differing(entries: list[EntryInfo]) -> list[str]:
 
 def _short(entry: EntryInfo, name: str) -> str:
     text = re.sub(DIGEST_PATTERN, lambda digest: digest[0][:8], entry.components[name])
-    text = text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+    text = shorten(text, _LONGEST_VALUE)
     return f"{re.sub('^(option config|option|target) ', '', name)}={text}"
 
 

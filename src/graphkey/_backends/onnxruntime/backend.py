@@ -157,7 +157,7 @@ class OnnxRuntime(Backend):
         if details.get("as_given"):
             return loaded
         if "seconds_optimizing" not in details:
-            return float(details.get("plain_seconds", built))
+            return built
         # The session that saved packed no weights. A load does, and also reads the nodes again.
         summary = request.summary
         packing = summary.weight_bytes / (1 + summary.weight_bytes + 25_000 * summary.node_count)
