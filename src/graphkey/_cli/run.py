@@ -29,7 +29,11 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "S
 @click.option(
     "--record", metavar="FILE", help="At the end, write a manifest of its models for `warm`."
 )
-@click.option("--strict", is_flag=True, help="Exit 1 unless every start was a hit.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit 1 unless every start was a hit, and with --direct untraced.",
+)
 @click.option("--direct", is_flag=True, help="Start PyTorch's compiled code without tracing.")
 @click.option("--wait", is_flag=True, help="At the end, wait for builds and uploads.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)

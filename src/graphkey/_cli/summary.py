@@ -18,12 +18,13 @@ _NO_PYTHON = (
 )
 
 
-def read_records(log: Path) -> list[dict[str, Any]]:
+def read_records(log: Path, *, traces: bool = False) -> list[dict[str, Any]]:
+    """Those of starts, or else those of the functions that direct mode had to trace."""
     records = []
     for line in log.read_bytes().splitlines():
         with contextlib.suppress(ValueError):  # a blank line, or one that a full disk cut short
             records.append(json.loads(line))
-    return records
+    return [each for each in records if (each.get("outcome") == "traced") == traces]
 
 
 def all_hit(log: Path) -> bool:
@@ -34,14 +35,16 @@ def all_hit(log: Path) -> bool:
         f"{each['model'] or 'a model'} ({each['backend']}): {each['outcome']}: {each['reason']}"
         for each in others
     )
+    lines = Counter({f"not a hit: {line}": count for line, count in lines.items()})
+    lines.update(f"traced: {e['model']}: {e['reason']}" for e in read_records(log, traces=True))
     for line, count in list(lines.items())[:_MOST_LINES]:
-        say(f"graphkey: not a hit: {line}" + f" ({count} times)" * (count > 1), err=True)
+        say(f"graphkey: {line}" + (f" ({count} times)" if count > 1 else ""), err=True)
     if len(lines) > _MOST_LINES:
         say(f"graphkey: and {len(lines) - _MOST_LINES} more, which --report lists", err=True)
     if not records:
         why = "the program started no model" if log.stat().st_size else _NO_PYTHON
         say(f"graphkey: --strict found nothing to check: {why}", err=True)
-    return bool(records) and not others
+    return bool(records) and not lines
 
 
 def say_summary(log: Path) -> None:

@@ -7,6 +7,7 @@ from graphkey._core.outcome import Reason
 from graphkey._store.manifest import DIGEST_PATTERN
 
 _HARDWARE = ("target cpu", "target baseline")
+OTHER_COMPILER = Reason("toolchain", "it was built with another C++ compiler")
 CORRECTED = Reason("revision", "an earlier graphkey could get this kind of entry wrong")
 
 
@@ -25,6 +26,8 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[Reason]:
         before, after = old.get(name) or unset, new.get(name) or unset
         if name == "version":
             found.append(Reason("version", f"{new.get('backend')} {before} -> {after}"))
+        elif name == "toolchain":
+            found.append(OTHER_COMPILER)
         elif name == "revision":
             found.append(CORRECTED)
         elif name == "target cpu features":

@@ -7,25 +7,28 @@ from graphkey._base.errors import UncacheableError
 from graphkey._base.failures import CacheFailure, Corrupt, StoreUnusable, as_failure
 from graphkey._core.admission import admit
 from graphkey._core.finding import Lookup
-from graphkey._core.job import Job
+from graphkey._core.job import AnyJob, IndexedJob
+from graphkey._core.key import CONDITIONS, Key
 from graphkey._core.outcome import Outcome, Reason, bypass
 from graphkey._core.process import ProcessCache
 from graphkey._store.hints import GONE
+from graphkey._store.manifest import without_free_text
 
 NEW = Reason("new", "no entry for this model or its architecture")
 
 
-def foresee(job: Job[Any], cache: ProcessCache) -> Outcome[None]:
+def foresee(job: AnyJob[Any], cache: ProcessCache) -> Outcome[None]:
     """What `start` would do. Nothing is compiled or counted."""
     job.cache, key = cache, None
     try:
         lookup = Lookup(job, cache)
         key, settings = lookup.key, cache.settings
-        if not settings.refresh and lookup.store.find(key):
-            return Outcome("hit", None, Reason("local", "found in the local cache"), key)
+        suitable = () if settings.refresh else lookup.suitable()
+        if found := next(filter(lookup.store.find, suitable), None):
+            return Outcome("hit", None, Reason("local", "found in the local cache"), found)
         check_writable(lookup)
-        if settings.remote and not settings.refresh and cache.transfers.has(key, lookup.warnings):
-            return Outcome("hit", None, Reason("remote", "found in the remote cache"), key)
+        if settings.remote and not settings.refresh and (found := _in_the_remote(lookup)):
+            return Outcome("hit", None, Reason("remote", "found in the remote cache"), found)
         admit(lookup)
     except Corrupt as damage:
         return Outcome("miss", None, Reason(damage.label, f"the entry is damaged: {damage}"), key)
@@ -34,6 +37,17 @@ def foresee(job: Job[Any], cache: ProcessCache) -> Outcome[None]:
     label, text = why_missing(lookup)
     text = "; ".join(filter(None, [text, *lookup.warnings, job.caveat]))
     return Outcome("miss", None, Reason(label, text), key)
+
+
+def _in_the_remote(lookup: Lookup[Any]) -> Key | None:
+    transfers, key = lookup.cache.transfers, lookup.key
+    if isinstance(lookup.job, IndexedJob):
+        transfers.fetch(lookup.cache.index_key(key), lookup.warnings, numerous=False)
+        listed = lookup.cache.listed(key)
+        if not (manifest := listed and transfers.first(listed, lookup.suits, lookup.warnings)):
+            return None
+        key = lookup.key_of(manifest)
+    return key if transfers.has(key, lookup.warnings) else None
 
 
 def check_writable(lookup: Lookup[Any]) -> None:
@@ -54,9 +68,18 @@ def why_missing(lookup: Lookup[Any]) -> Reason:
         return Reason(lookup.damage.label, f"the entry was damaged: {lookup.damage}")
     if gone := store.hints.get(GONE, key):
         return Reason(gone, gone)
+    if isinstance(lookup.job, IndexedJob):
+        if lookup.refused:
+            return lookup.job.why_none([*lookup.refused.values()])
+        if gone := next(
+            filter(None, (store.hints.get(GONE, d) for d in lookup.cache.listed(key))), ""
+        ):
+            return Reason(gone, gone)
     candidates = []
     for old in store.related(key.source):
-        if old.key != key.components and (found := lookup.job.differences(old, key)):
+        old = old._replace(key={name: text for name, text in old.key.items() if name != CONDITIONS})
+        new = Key(without_free_text(key.components), key.source) if old.sealed else key
+        if old.key != new.components and (found := lookup.job.differences(old, new)):
             distance = (
                 old.source.get("structure") != key.source.get("structure"),
                 old.key.get("backend") != key.components.get("backend"),

@@ -15,7 +15,7 @@ from graphkey._remote.signatures import UntrustedError
 from graphkey._remote.tier import Activity, Offer, Remote
 from graphkey._store.entries import Store
 from graphkey._store.index import MOST_CANDIDATES, candidates_in, merge_index
-from graphkey._store.manifest import INDEX, key_digest
+from graphkey._store.manifest import INDEX, Manifest
 
 T = TypeVar("T")
 _MOST_BYTES_AHEAD, _AT_A_TIME = 256_000_000, 256
@@ -69,6 +69,13 @@ class Fetcher:
 
         return bool(self._guarded(fetch, digest, warnings))
 
+    def first(
+        self, digests: list[str], suits: Callable[[Manifest], bool], warnings: list[str]
+    ) -> Manifest | None:
+        """The first of the remote's entries that suits. Only their manifests are read."""
+        offers = self._guarded(lambda remote: remote.find_all(digests), digests[0], warnings)
+        return next(filter(suits, (offer.envelope.manifest for offer in offers or ())), None)
+
     def _fetch_ahead(self, remote: Remote) -> set[str]:
         """What the program used last time. A wrong list costs only traffic."""
         self._fetched_ahead, store = True, self._store()
@@ -90,15 +97,15 @@ class Fetcher:
         store, whole = self._store(), []
         for offer in offers:
             manifest = offer.envelope.manifest
-            if INDEX in manifest.key and store.has(key_digest(manifest.key)):
-                merge_index(store, manifest.key, older=candidates_in(manifest))
+            if INDEX in manifest.key and store.has(manifest.key_digest):
+                merge_index(store, manifest)
             else:
                 whole.append(offer)
         try:
             remote.download(whole)
         except RefusedError as error:  # it gave the manifest, so it is not down
             raise Corrupt(str(error)) from error
-        digests = {key_digest(offer.envelope.manifest.key) for offer in offers}
+        digests = {offer.envelope.manifest.key_digest for offer in offers}
         self._fetched.update(digests)
         return digests
 

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from graphkey._base import paths
 from graphkey._base.errors import GraphkeyError
@@ -11,6 +11,8 @@ from graphkey._core.admission import admit
 from graphkey._core.draft import Draft
 from graphkey._core.explaining import check_writable, why_missing
 from graphkey._core.finding import Lookup, find
+from graphkey._core.job import IndexedJob, Job
+from graphkey._core.key import CONDITIONS, NO_TOOLCHAIN, TOOLCHAIN, Key
 from graphkey._core.outcome import Outcome
 from graphkey._store import locks
 from graphkey._store.attempts import attempt
@@ -29,35 +31,48 @@ def fill(lookup: Lookup[T]) -> Outcome[T]:
     if settings.build == "background":
         from graphkey._core.postponing import postpone
 
-        if hit := _fetch(lookup):
+        if hit := fetch(lookup):
             return hit
         admit(lookup)
         if pending := postpone(lookup, why_missing(lookup)):
             return pending
-    needs_them = lookup.job.waits_for_others
-    with locks.building(lookup.store, lookup.key, settings.lock_timeout, needs_them) as gave_up:
+    job = lookup.job
+    needs_them = job.waits_for_others if isinstance(job, IndexedJob) else lambda _: False
+    with locks.building(lookup.store, lookup.key, settings.lock_timeout, needs_them) as ended:
         # Another process may have built it while this one waited for the lock.
-        if hit := _find_while_it_grows(lookup) or _fetch(lookup):
+        if hit := _find_while_it_grows(lookup) or fetch(lookup):
             return hit
         admit(lookup)
-        if gave_up:
+        # Another's candidate need not suit this start. Those who waited then build side by side.
+        if ended and isinstance(job, Job):
             raise StoreUnusable("not stored", "another process just failed to store it")
         return _build(lookup)
 
 
 def _find_while_it_grows(lookup: Lookup[T]) -> Outcome[T] | None:
     """Its builder may replace an entry during our load, as when a backward graph joins it."""
-    for _ in range(_MOST_LOADS):
-        if (hit := find(lookup)) or not lookup.store.has(lookup.key):
+    for _ in range(1 if lookup.settings.refresh else _MOST_LOADS):
+        if (hit := find(lookup)) or not any(map(lookup.store.has, lookup.suitable())):
             break
     return hit
 
 
-def _fetch(lookup: Lookup[T]) -> Outcome[T] | None:
+def fetch(lookup: Lookup[T]) -> Outcome[T] | None:
     if not lookup.settings.remote or lookup.settings.refresh:
         return None
-    fetched = lookup.cache.transfers.fetch(lookup.key, lookup.warnings, lookup.job.numerous)
-    return find(lookup) if fetched else None
+    transfers, job = lookup.cache.transfers, lookup.job
+    if isinstance(job, Job):
+        return find(lookup) if transfers.fetch(lookup.key, lookup.warnings, job.numerous) else None
+    transfers.fetch(lookup.cache.index_key(lookup.key), lookup.warnings, job.numerous)
+    tried = set[str]()
+    while not (hit := find(lookup)):
+        listed = (d for d in lookup.cache.listed(lookup.key) if d not in {*tried, *lookup.refused})
+        absent = [digest for digest in listed if not lookup.store.has(digest)]
+        if not (chosen := absent and transfers.first(absent, lookup.suits, lookup.warnings)):
+            break
+        tried.add(chosen.key_digest)
+        transfers.fetch(chosen.key_digest, lookup.warnings, numerous=False)
+    return hit
 
 
 def _build(lookup: Lookup[T]) -> Outcome[T]:
@@ -65,27 +80,39 @@ def _build(lookup: Lookup[T]) -> Outcome[T]:
     with attempt(store, lookup.own_key), Staging(store) as staging:
         draft = Draft(staging)
         try:
-            value = job.build(draft)
+            value, key = _built(lookup, draft)
         finally:
             lookup.salvaged = draft.value
-        if paths.RENAMES_FOLDERS_IN_USE:
+        if paths.RENAMES_FOLDERS_IN_USE or isinstance(job, IndexedJob):
             lookup.salvaged = value
         else:
             del value  # it holds the folder's files open
             gc.collect()
-        manifest = _manifest(lookup, draft, staging)
+        manifest = _manifest(lookup, key, draft, staging)
         check_size(manifest.size, lookup.settings.max_size)
         if lookup.settings.refresh:
-            store.remove(lookup.key, None)
+            store.remove(key, None)
         entry = staging.publish(manifest)
         if lookup.salvaged is None:
-            lookup.salvaged = job.load(entry)
+            lookup.salvaged = cast(T, job.load(entry))
     if lookup.settings.remote:
-        lookup.cache.transfers.share(lookup.key, job.numerous, quietly=bool(lookup.warnings))
-    return Outcome("miss", lookup.salvaged, why, lookup.key, entry)
+        lookup.cache.transfers.share(key, job.numerous, quietly=bool(lookup.warnings))
+    if isinstance(job, IndexedJob):
+        lookup.cache.add_candidate(lookup.key, key)
+    elif compiler := key.components.get(TOOLCHAIN):
+        lookup.cache.add_candidate(key.extended({TOOLCHAIN: NO_TOOLCHAIN}), key, compiler)
+    return Outcome("miss", lookup.salvaged, why, key, entry)
 
 
-def _manifest(lookup: Lookup[T], draft: Draft, staging: Staging) -> Manifest:
+def _built(lookup: Lookup[T], draft: Draft) -> tuple[T, Key]:
+    if isinstance(job := lookup.job, Job):
+        return job.build(draft), lookup.key
+    assert isinstance(job, IndexedJob)
+    value, draft.details[CONDITIONS] = job.build(draft)
+    return value, lookup.key.under(draft.details[CONDITIONS])
+
+
+def _manifest(lookup: Lookup[T], key: Key, draft: Draft, staging: Staging) -> Manifest:
     try:
         draft.finish()
         files = staging.files()
@@ -93,7 +120,7 @@ def _manifest(lookup: Lookup[T], draft: Draft, staging: Staging) -> Manifest:
         raise storage_failure(error) from error
     seconds = draft.seconds or 0.0
     return Manifest(
-        key=lookup.key.components,
+        key=key.components,
         files=files,
         details=json.loads(json.dumps(draft.details)),
         source=lookup.key.source,

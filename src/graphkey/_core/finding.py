@@ -1,34 +1,75 @@
 """Looks for a job's entry on this machine."""
 
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from graphkey._base.errors import UncacheableError, one_line
 from graphkey._base.failures import CacheFailure, Corrupt, Transient
-from graphkey._core.job import Job
+from graphkey._core.job import AnyJob, Completed, IndexedJob, Job, Mismatch
+from graphkey._core.key import CONDITIONS, NO_TOOLCHAIN, TOOLCHAIN, Key
 from graphkey._core.outcome import Outcome, Reason
 from graphkey._core.process import ProcessCache
 from graphkey._store.attempts import attempt, own_key
 from graphkey._store.entries import Entry
 from graphkey._store.hints import VERIFIED
+from graphkey._store.manifest import Manifest
 
 T = TypeVar("T")
 
 
 class Lookup(Generic[T]):
-    """One start's key, and what it has met on its way."""
+    """One start's key, which for an indexed job is the cheap one, and what it has met."""
 
-    def __init__(self, job: Job[T], cache: ProcessCache) -> None:
+    def __init__(self, job: AnyJob[T], cache: ProcessCache) -> None:
         self.job, self.cache, self.settings, self.store = job, cache, cache.settings, cache.open()
-        self.key = job.key().completed(job.subject.backend, cache.settings.namespace)
+        assert isinstance(job, Job | IndexedJob)
+        key = job.key() if isinstance(job, Job) else job.cheap_key()
+        self.key = key.completed(job.subject.backend, cache.settings.namespace)
+        if key.components.get(TOOLCHAIN) == NO_TOOLCHAIN:
+            built = (self.key.extended({TOOLCHAIN: str(n)}) for _, n in cache.candidates(self.key))
+            self.key = next((each for each in built if cache.entry(each)), self.key)
+        self.refused: dict[str, Reason] = {}  # the candidates that do not hold, by their keys
         self.own_key = own_key(self.key)
         self.warnings: list[str] = []  # of which the start logs the first
         self.damage: Corrupt | None = None
         self.verified: bool | None = None
         self.salvaged: T | None = None  # what a build made that was not stored
 
+    def suitable(self) -> Iterator[Key]:
+        """The keys under which this machine may have an entry for the start."""
+        if isinstance(self.job, Job):
+            yield self.key
+            return
+        for candidate in self.cache.listed(self.key):
+            try:
+                entry = candidate not in self.refused and self.store.read(candidate)
+            except Corrupt as damage:
+                self.found_damaged(candidate, damage)
+                continue
+            if entry and self.suits(entry.manifest):
+                yield self.key_of(entry.manifest)
+
+    def found_damaged(self, digest: str, damage: Corrupt) -> None:
+        self.damage = damage
+        self.warnings.append(f"the entry was damaged: {damage}")
+        self.store.remove(digest, damage.label)
+
+    def suits(self, candidate: Manifest) -> bool:
+        """An index only points the way. It is the candidate's own manifest that is believed."""
+        assert isinstance(self.job, IndexedJob)
+        if self.key_of(candidate) != candidate.key_digest:
+            return False
+        if reason := self.job.why_not(candidate.details[CONDITIONS]):
+            self.refused[candidate.key_digest] = reason
+        return reason is None
+
+    def key_of(self, candidate: Manifest) -> Key:
+        return self.key.extended({CONDITIONS: candidate.key.get(CONDITIONS, "")})
+
     def noted(self, outcome: Outcome[T]) -> Outcome[T]:
         warning = self.warnings[0] if self.warnings else ""
-        return outcome._replace(key=self.key, verified=self.verified, warning=warning)
+        key = outcome.key or self.key
+        return outcome._replace(key=key, verified=self.verified, warning=warning)
 
     def settled(self, outcome: Outcome[T]) -> Outcome[T]:
         if outcome.entry:
@@ -40,10 +81,14 @@ class Lookup(Generic[T]):
 
 def find(lookup: Lookup[T]) -> Outcome[T] | None:
     """An entry is a hit only once it has loaded."""
-    store, key = lookup.store, lookup.key
+    keys = () if lookup.settings.refresh else lookup.suitable()
+    return next(filter(None, (_loaded(lookup, key) for key in keys)), None)
+
+
+def _loaded(lookup: Lookup[T], key: Key) -> Outcome[T] | None:
+    store = lookup.store
     try:
-        entry = None if lookup.settings.refresh else store.find(key)
-        if entry is None or entry.manifest.key != key.components:
+        if (entry := store.find(key)) is None:
             return None
         store.mark_used(entry)
         tier = "remote" if lookup.cache.just_fetched(key) else "local"
@@ -53,19 +98,21 @@ def find(lookup: Lookup[T]) -> Outcome[T] | None:
                 value = lookup.job.load(entry)
         except (CacheFailure, UncacheableError):
             raise
+        except Mismatch as mismatch:
+            lookup.refused[key] = mismatch.reason
+            return None
         except Exception as error:
             _blame(lookup, entry, tier, error)
             return None
     except Corrupt as damage:
-        lookup.damage = damage
-        lookup.warnings.append(f"the entry was damaged: {damage}")
-        store.remove(key, damage.label)
+        lookup.found_damaged(key, damage)
         return None
+    if isinstance(value, Completed):
+        return Outcome("miss", value.value, value.reason, key, entry)
+    # What was loaded must be what was checked, and not what took its place since. An indexed
+    # job's load may leave its mark on the runtime, so it asks that for itself, and before.
+    sound = isinstance(lookup.job, IndexedJob) or entry.in_place() or lookup.cache.amended == key
     reason = Reason(tier, f"found in the {tier} cache{note}")
-    if lookup.job.lacked:
-        return Outcome("miss", value, lookup.job.lacked, key, entry)
-    # What was loaded must be what was checked, and not what took its place since.
-    sound = entry.in_place() or lookup.cache.amended == key
     return Outcome("hit", value, reason, key, entry) if sound else None
 
 
@@ -83,7 +130,7 @@ def _blame(lookup: Lookup[T], entry: Entry, tier: str, error: Exception) -> None
     """Only bytes that fail their digest are damage. The cause may be the caller's options."""
     if tier == "remote":
         lookup.warnings.append(f"its entry in the remote failed to load: {one_line(error)}")
-        lookup.store.remove(lookup.key, None)
-    elif entry.in_place() and lookup.store.find(lookup.key, sound=set()):
+        lookup.store.remove(entry.digest, None)
+    elif entry.in_place() and lookup.store.find(entry.digest, sound=set()):
         reason = f"its entry is whole, but failed to load: {one_line(error)}"
         raise Transient("not loaded", reason, warn=True) from error

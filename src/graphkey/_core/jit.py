@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from graphkey._base.errors import missing_extra
 from graphkey._base.plugins import Plugins
-from graphkey._core.job import Job
+from graphkey._core.job import AnyJob
 from graphkey._core.outcome import Outcome
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-Act = Callable[[Job[Any]], Outcome[Any]]
+Act = Callable[[AnyJob[Any]], Outcome[Any]]
 JITS = Plugins(
     "compiler",
     "graphkey.jits",

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from graphkey._base.errors import UncacheableError
 from graphkey._core.differences import differences
 from graphkey._core.key import Key
-from graphkey._core.outcome import Reason
+from graphkey._core.outcome import Outcome, Reason
 from graphkey._store.entries import Entry
 from graphkey._store.manifest import Manifest
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from graphkey._core.process import ProcessCache
 
 T = TypeVar("T")
+Conditions = dict[str, Any]  # what JSON can hold
 
 
 class Subject(NamedTuple):
@@ -46,35 +47,32 @@ class Verdict(NamedTuple):
     how: str
 
 
-class Job(ABC, Generic[T]):
-    """Something with a key, a build and a load. docs/writing-a-runtime.md describes it."""
+class Mismatch(Exception):
+    """Raised by a load that finds that its entry is not for this start, which then goes on."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.text)
+        self.reason = reason
+
+
+class Completed(NamedTuple, Generic[T]):
+    """Given by a load that had to compile a part which its entry lacked. That makes a miss."""
+
+    value: T
+    reason: Reason
+
+
+class AnyJob(ABC, Generic[T]):
+    """What the two kinds of job share. docs/writing-a-runtime.md describes them."""
 
     subject: Subject
     cache: ProcessCache  # set before any method is called
-    remark = ""  # added to the start's reason
-    caveat = ""  # the same, and a miss also warns of it
-    lacked: Reason | None = None  # set by a load that had to compile a part, which makes a miss
-    postponed: list[Callable[[], None]] | None = None  # if set, its event waits for `announce`
+    caveat = ""  # added to the start's reason, and a miss also warns of it
     numerous = False  # whether a program has many like it, to be fetched side by side
-    repeats = False  # whether the runtime would have had it at hand, so that a hit saves no time
 
     @abstractmethod
-    def key(self) -> Key:
-        """All that the artifact depends on."""
-
-    @abstractmethod
-    def build(self, draft: Draft) -> T:
-        """Compile, write the artifact's files into `draft.folder`, and return what was made."""
-
-    @abstractmethod
-    def load(self, entry: Entry) -> T:
-        """The same again, from the entry's files alone."""
-
-    def announce(self) -> None:
-        """For a job whose `remark` is known only after its start."""
-        postponed, self.postponed = self.postponed or (), None
-        for announce in postponed:
-            announce()
+    def load(self, entry: Entry) -> T | Completed[T]:
+        """What the build gave, from the entry's files alone."""
 
     def cost(self) -> Cost:
         """A build that cannot succeed is not begun."""
@@ -88,10 +86,6 @@ class Job(ABC, Generic[T]):
         """Why an earlier entry's key is not this one."""
         return differences(old.key, key.components)
 
-    def waits_for_others(self, frame: FrameType) -> bool:
-        """Whether a build whose innermost frame this is needs those who are waiting for it."""
-        return False
-
     def meanwhile(self) -> Callable[[], T] | None:
         """What makes a value to use while another process builds. None if nothing does."""
         return None
@@ -102,3 +96,45 @@ class Job(ABC, Generic[T]):
         Whatever else that takes goes into `folder`. None if another job speaks for this one.
         """
         raise UncacheableError("it cannot be written down")
+
+
+class Job(AnyJob[T]):
+    """It knows its key before it compiles."""
+
+    @abstractmethod
+    def key(self) -> Key:
+        """All that the artifact depends on."""
+
+    @abstractmethod
+    def build(self, draft: Draft) -> T:
+        """Compile, write the artifact's files into `draft.folder`, and return what was made."""
+
+
+class IndexedJob(AnyJob[T]):
+    """It learns by compiling what it depends on. That is kept as the conditions of its entry."""
+
+    numerous = True
+
+    @abstractmethod
+    def cheap_key(self) -> Key:
+        """What is known beforehand. It leads to a short list of candidates."""
+
+    @abstractmethod
+    def why_not(self, conditions: Conditions) -> Reason | None:
+        """None if a candidate with these conditions may be loaded."""
+
+    @abstractmethod
+    def build(self, draft: Draft) -> tuple[T, Conditions]:
+        """As `Job.build`, and says under which conditions the result holds."""
+
+    def why_none(self, reasons: Sequence[Reason]) -> Reason:
+        """Which to tell, of those for which the candidates were refused, the newest first."""
+        return reasons[0]
+
+    def summed_up(self, own: Outcome[T], inner: Sequence[Outcome[Any]]) -> Outcome[T] | None:
+        """The one event for this start and those that it gave rise to. None for no event."""
+        return own
+
+    def waits_for_others(self, frame: FrameType) -> bool:
+        """Whether a build whose innermost frame this is needs those who are waiting for it."""
+        return False

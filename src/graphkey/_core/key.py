@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
+from graphkey._base.digest import hex_digest
 from graphkey._store.manifest import key_digest
 
 # Goes up when a release would give one key two meanings.
 KEY_FORMAT = "1"
+# The component that a candidate adds to its cheap key, and the detail that it is a digest of.
+CONDITIONS = "conditions"
+# The identity of the C++ compiler that a plain job uses. A machine with none takes any entry.
+TOOLCHAIN, NO_TOOLCHAIN = "toolchain", "none"
 
 
 class Key(str):
@@ -31,6 +37,11 @@ class Key(str):
 
     def extended(self, components: Mapping[str, str]) -> Key:
         return Key(self.components | dict(components), self.source)
+
+    def under(self, conditions: Mapping[str, Any]) -> Key:
+        """That of the candidate of this cheap key which has these conditions."""
+        text = json.dumps(conditions, sort_keys=True)
+        return self.extended({CONDITIONS: hex_digest(text.encode())})
 
     def completed(self, backend: str, namespace: str) -> Key:
         """With the components that every key has."""

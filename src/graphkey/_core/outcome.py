@@ -28,6 +28,7 @@ class Outcome(NamedTuple, Generic[T]):
     warning: str = ""
     seconds: float = 0.0
     seconds_saved: float = 0.0
+    seconds_lost: float = 0.0
 
     @property
     def tier(self) -> str | None:

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 from graphkey._base import processes
 from graphkey._base.digest import encode, hex_digest
 from graphkey._base.errors import GraphkeyError
-from graphkey._base.locking import try_lock
+from graphkey._base.locking import is_locked, try_lock
 from graphkey._base.program import program_identity
 from graphkey._core.finding import Lookup
 from graphkey._core.outcome import Outcome, Reason
 from graphkey._core.recording import variables
 from graphkey._store import orders, scratch
+from graphkey._store.directory import CacheDirectory
+from graphkey._store.listing import tree_size
 
 T = TypeVar("T")
 _MOST_WAITING = 256
@@ -30,8 +32,11 @@ def postpone(lookup: Lookup[T], why: Reason) -> Outcome[T] | None:
     if (meanwhile := job.meanwhile()) is None:
         return None
     reason = Reason(why.label, f"{why.text}; it is being built in the background")
-    route = _route(lookup)
-    if not os.path.isdir(place := directory.path(orders.FOLDER, lookup.key)):
+    route, place = _route(lookup), directory.path(orders.FOLDER, lookup.key)
+    if _is_orphaned(directory, lookup.key, route):
+        with contextlib.suppress(OSError):
+            scratch.discard(directory, place)
+    if not os.path.isdir(place):
         (folder := scratch.new_path(directory)).mkdir(mode=0o700)
         try:
             if (table := job.write_down(folder, lookup.key)) is None:
@@ -40,7 +45,9 @@ def postpone(lookup: Lookup[T], why: Reason) -> Outcome[T] | None:
             (folder / orders.ORDER).write_text(json.dumps(order), encoding="ascii")
             directory.folder(orders.FOLDER)
             with contextlib.suppress(OSError):  # another process has just ordered it
+                size = tree_size(folder)
                 folder.rename(place)
+                lookup.store.usage.add({"bytes": size})
         except GraphkeyError:
             return None
         finally:
@@ -56,6 +63,15 @@ def postpone(lookup: Lookup[T], why: Reason) -> Outcome[T] | None:
             settings = lookup.settings._replace(dir=directory.named)
             processes.detach("graphkey._warm.builder", settings, route, lock=lock.fileno())
     return Outcome("pending", value, reason, lookup.key)
+
+
+def _is_orphaned(directory: CacheDirectory, key: str, route: str) -> bool:
+    """Whether it waits for another route's builder, which is gone. Ours would pass it over."""
+    if not os.path.isdir(directory.path(orders.FOLDER, key)):
+        return False
+    order = orders.read_order(directory, key)
+    theirs = os.path.basename(order.route) if order else ""
+    return theirs != route and not (theirs and is_locked(directory.path("locks", theirs)))
 
 
 def _route(lookup: Lookup[Any]) -> str:

@@ -17,6 +17,7 @@ from graphkey._core.key import Key
 from graphkey._remote.uploads import FOLDER as UNSENT
 from graphkey._store.entries import Entry, Store
 from graphkey._store.manifest import INDEX
+from graphkey._store.orders import FOLDER as ORDERS
 from graphkey._store.programs import ProgramList
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class ProcessCache:
         self.program = settings.program or program_name()
         self.fetched: set[str] = set()  # the keys that came from the remote and were not used yet
         self.indexes: set[str] = set()  # the keys of those that this process has added to
+        self.started: set[str] = set()  # the keys of the candidates that this process has had
         self.amended = ""  # the key whose entry this process replaced last
         self._store: Store | None = None
         self._lists: dict[str, ProgramList] = {}
@@ -71,6 +73,10 @@ class ProcessCache:
     def is_built(self, key: str) -> bool:
         """For a start that was left pending. It is quick enough to ask at each call."""
         return bool((store := self._store) and store.has(key))
+
+    def is_ordered(self, key: str) -> bool:
+        """Whether a build that was left for later is still to be done."""
+        return bool((store := self._store) and os.path.isdir(store.directory.path(ORDERS, key)))
 
     def just_fetched(self, digest: str) -> bool:
         fetched = digest in self.fetched
@@ -119,30 +125,33 @@ class ProcessCache:
                 stack.enter_context(building(self.open(), name, timeout, needs_them))
             yield
 
-    def candidates(self, cheap: Key) -> Iterator[tuple[str, Any]]:
-        """The keys that the index of a cheap key lists, each with its conditions.
-
-        The remote is asked only once this machine's have been gone through.
-        """
+    def listed(self, cheap: Key) -> list[str]:
+        """The keys of a cheap key's candidates, the newest first, as this machine knows them."""
         from graphkey._store.index import read_index
 
-        key = self._index_key(cheap)
+        return [each.key for each in read_index(self.store, self.index_key(cheap))]
+
+    def candidates(self, cheap: Key) -> Iterator[tuple[str, Any]]:
+        """Each with the note that its index has on it. The remote is asked last."""
+        from graphkey._store.index import read_index
+
+        key = self.index_key(cheap)
         yield from (seen := read_index(self.store, key))
         if self.settings.remote and self.transfers.fetch(key, [], numerous=True):
             yield from (each for each in read_index(self.store, key) if each not in seen)
 
-    def add_candidate(self, cheap: Key, key: str, when: Any = None) -> None:
-        """Put an entry first in the index of a cheap key. `when` is kept as JSON."""
-        from graphkey._store.index import Candidate, merge_index
+    def add_candidate(self, cheap: Key, key: str, note: Any = None) -> None:
+        """Put an entry first in the index of a cheap key."""
+        from graphkey._store.index import Candidate, empty_index, merge_index
 
-        index = self._index_key(cheap)
+        index = self.index_key(cheap)
         with contextlib.suppress(OSError, GraphkeyError):
-            if merge_index(self.store, index.components, [Candidate(str(key), when)]):
-                self.indexes.add(index)
-                if self.settings.remote:
-                    self.transfers.share(index, numerous=True)
-                if entry := self.store.read(index):
-                    self.used(entry, written=True)
+            merge_index(self.store, empty_index(index.components), [Candidate(str(key), note)])
+            self.indexes.add(index)
+            if self.settings.remote:
+                self.transfers.share(index, numerous=True)
+            if entry := self.store.read(index):
+                self.used(entry, written=True)
 
     def entry(self, digest: str) -> Entry | None:
         """A candidate's entry, checked, from this machine or the remote."""
@@ -153,8 +162,8 @@ class ProcessCache:
             return entry
         return None
 
-    def _index_key(self, cheap: Key) -> Key:
-        marked = cheap.extended({INDEX: f"candidates, at most {_MOST_CANDIDATES}"})
+    def index_key(self, cheap: Key) -> Key:
+        marked = Key(cheap.components | {INDEX: f"candidates, at most {_MOST_CANDIDATES}"})
         return marked.completed("", self.settings.namespace)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from graphkey._base import log
 from graphkey._base.errors import UncacheableError, one_line
 from graphkey._base.settings import KEYED_SETTINGS, RUN_RECORD, Settings
-from graphkey._core.job import Job, Subject
+from graphkey._core.job import AnyJob, Subject
 from graphkey._core.key import Key
 from graphkey._core.outcome import Outcome
 
@@ -15,7 +15,7 @@ _VARIABLE = "option $"
 RUN_IT_ONCE = "To cache it ahead of time, run the program once where the cache is filled"
 
 
-def record(outcome: Outcome[Any], subject: Subject, job: Job[Any] | None) -> None:
+def record(outcome: Outcome[Any], subject: Subject, job: AnyJob[Any] | None) -> None:
     """Adds a line with the job's table for a manifest, or with why there is none."""
     for path in log.listed_in(RUN_RECORD):
         line: dict[str, Any] = {"model": subject.name, "backend": subject.backend}

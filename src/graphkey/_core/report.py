@@ -5,7 +5,9 @@ import functools
 import json
 import os
 import sys
+import threading
 import time
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from graphkey._base import log
@@ -13,7 +15,7 @@ from graphkey._base.digest import tagged
 from graphkey._base.errors import printable
 from graphkey._base.settings import RUN_LOG, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
 from graphkey._core import events
-from graphkey._core.job import Job, Subject
+from graphkey._core.job import AnyJob, IndexedJob, Subject
 from graphkey._core.outcome import Outcome
 from graphkey._core.process import ProcessCache
 from graphkey._store.counters import Counters
@@ -28,39 +30,98 @@ import_costs: list[float] = []
 _if_importable = contextlib.suppress(ImportError)
 
 
+Inner = tuple[Outcome[Any], Subject]
+
+
+class _Thread(threading.local):
+    inner: list[Inner] | None = None
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def enclosing(inner: list[Inner]) -> Iterator[None]:
+    """A start inside another has no event of its own. It is added to `inner`, for the outer's."""
+    before, _thread.inner = _thread.inner, inner
+    try:
+        yield
+    finally:
+        _thread.inner = before
+
+
+def seconds_inside() -> float:
+    """What the starts inside the one that is under way have taken so far."""
+    return sum(outcome.seconds for outcome, _ in _thread.inner or ())
+
+
 def report(
     outcome: Outcome[T],
     subject: Subject,
     cache: ProcessCache,
     began: float,
-    job: Job[T] | None = None,
+    job: AnyJob[T] | None = None,
+    inner: Sequence[Outcome[Any]] = (),
 ) -> Outcome[T]:
     """Returns the outcome with its times."""
     seconds = time.perf_counter() - began
-    saved, lost = (0.0, 0.0) if job and job.repeats else _saved_and_lost(outcome, seconds)
-    outcome = outcome._replace(seconds=seconds, seconds_saved=saved)
-    counts = {f"{outcome.name} {outcome.reason.label}": 1, "seconds_saved": round(saved, 4)}
-    with _if_importable:
-        if store := cache.usable_store:
-            _count(store, subject, cache.program, counts | {"seconds_lost": round(lost, 4)})
-    if job and job.postponed is not None:
-        job.postponed.append(lambda: _announce(_remarked(outcome, job), subject, cache, job))
-        return outcome
-    _announce(outcome := _remarked(outcome, job), subject, cache, job)
+    saved, lost = 0.0, 0.0
+    # A runtime finds in its own cache what the process has had before, even if it began cold.
+    if outcome.entry and outcome.entry.digest not in cache.started:
+        saved, lost = _saved_and_lost(outcome, seconds - sum(each.seconds for each in inner))
+        cache.started.update([outcome.entry.digest] if isinstance(job, IndexedJob) else [])
+    if job and job.caveat and outcome.entry:
+        text = f"{outcome.reason.text}; {job.caveat}"
+        outcome = outcome._replace(reason=outcome.reason._replace(text=text))
+    outcome = outcome._replace(
+        seconds=seconds,
+        seconds_saved=saved + sum(each.seconds_saved for each in inner),
+        seconds_lost=lost + sum(each.seconds_lost for each in inner),
+    )
+    if outcome.name == "miss" and job and job.caveat and not outcome.warning:
+        with _if_importable:
+            _warn_once(cache.settings.dir, job.caveat)
+    if is_recording():
+        with _if_importable:
+            from graphkey._core.recording import record
+
+            record(outcome, subject, job)
+    if told := job.summed_up(outcome, inner) if isinstance(job, IndexedJob) else outcome:
+        announce(told, subject, cache)
     return outcome
 
 
-def _remarked(outcome: Outcome[T], job: Job[T] | None) -> Outcome[T]:
-    remarks = [job.remark, job.caveat] if job and outcome.entry else []
-    text = "; ".join(filter(None, [outcome.reason.text, *remarks]))
-    return outcome._replace(reason=outcome.reason._replace(text=text))
+def tell_of_a_trace(name: str, reason: str) -> None:
+    """For `graphkey run --direct`, of a function that direct mode did not spare its trace."""
+    for path in log.listed_in(RUN_LOG):
+        log.append_json(path, {"outcome": "traced", "model": name, "reason": reason})
 
 
-def _announce(
-    outcome: Outcome[T], subject: Subject, cache: ProcessCache, job: Job[T] | None
-) -> None:
+def is_recording() -> bool:
+    return bool(os.environ.get(RUN_RECORD))
+
+
+def retract(hit: Outcome[Any], subject: Subject, cache: ProcessCache) -> None:
+    """Takes a hit out of the counts, when its entry turns out to be of no use after all."""
+    if store := cache.usable_store:
+        counts = {f"hit {hit.reason.label}": -1, "seconds_saved": -round(hit.seconds_saved, 4)}
+        _count(store, subject, cache.program, counts)
+
+
+def announce(outcome: Outcome[Any], subject: Subject, cache: ProcessCache) -> None:
+    if _thread.inner is not None:
+        _thread.inner.append((outcome._replace(value=None), subject))
+        return
+    counts = {
+        f"{outcome.name} {outcome.reason.label}": 1,
+        "seconds_saved": round(outcome.seconds_saved, 4),
+        "seconds_lost": round(outcome.seconds_lost, 4),
+    }
     with _if_importable:
-        _log(outcome, subject.name, job, cache)
+        if store := cache.usable_store:
+            _count(store, subject, cache.program, counts)
+    with _if_importable:
+        _log(outcome, subject.name, cache)
     key = outcome.key and str(outcome.key)
     event = events.Event(
         subject.name, subject.backend, outcome.name, outcome.reason.text, key,
@@ -68,10 +129,6 @@ def _announce(
     )  # fmt: skip
     with _if_importable:
         _tell(event, outcome.reason.label)
-        if os.environ.get(RUN_RECORD):
-            from graphkey._core.recording import record
-
-            record(outcome, subject, job)
 
 
 def _saved_and_lost(outcome: Outcome[Any], seconds: float) -> tuple[float, float]:
@@ -104,13 +161,11 @@ def _ledger(model: str, backend: str, program: str) -> tuple[str, str]:
     return tagged("model", about=about.encode()).hex(), f"about {about}"
 
 
-def _log(outcome: Outcome[Any], name: str, job: Job[Any] | None, cache: ProcessCache) -> None:
+def _log(outcome: Outcome[Any], name: str, cache: ProcessCache) -> None:
     if outcome.failure and outcome.failure.warn:
         _warn_once(cache.settings.dir, f"not using the cache: {outcome.reason.text}")
     elif outcome.warning:
         log.warn(f"{name}: {outcome.warning}")
-    elif outcome.name == "miss" and job and job.caveat:
-        _warn_once(cache.settings.dir, job.caveat)
     elif outcome.name != "hit":
         log.info(line := f"{name}: {outcome.name}: {outcome.reason.text}")
         if os.environ.get(RUN_VERBOSE) and sys.stderr:  # the program's logging is its own affair

@@ -9,16 +9,16 @@ from graphkey._base.errors import GraphkeyError, StoreError, UncacheableError
 from graphkey._base.failures import CacheFailure, OwnError, Unreadable, as_failure, as_hook_failure
 from graphkey._base.settings import Settings
 from graphkey._core.finding import Lookup, find
-from graphkey._core.job import Job, Subject
+from graphkey._core.job import AnyJob, Subject
 from graphkey._core.outcome import Outcome, bypass
 from graphkey._core.process import ProcessCache
-from graphkey._core.report import report
+from graphkey._core.report import Inner, announce, enclosing, report
 
 T = TypeVar("T")
 Plain = Callable[[CacheFailure], T]
 
 
-def obtain(job: Job[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
+def obtain(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     """Find the job's entry, or fill it, or go around the cache by `plain`. Nobody is told."""
     job.cache, lookup = cache, None
     try:
@@ -36,14 +36,25 @@ def obtain(job: Job[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     return lookup.noted(bypass(failure, value))
 
 
-def start(job: Job[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
+def start(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     began = time.perf_counter()
     outcome = obtain(job, plain, cache)
     return report(outcome, job.subject, cache, began, job)
 
 
+def look_up(job: AnyJob[T], cache: ProcessCache) -> Outcome[T] | None:
+    """As `start`, for an entry that is wanted only if it is there: here, or in the remote."""
+    began, job.cache = time.perf_counter(), cache
+    found = find(lookup := Lookup(job, cache))
+    if not found and cache.settings.remote and lookup.store.directory.writable():
+        from graphkey._core.filling import fetch
+
+        found = fetch(lookup)
+    return found and report(lookup.settled(found), job.subject, cache, began, job)
+
+
 def intercept(
-    job: Callable[[], Job[T]],
+    job: Callable[[], AnyJob[T]],
     plain: Callable[[], T],
     subject: Subject,
     ended: Callable[[Outcome[T]], object] | None = None,
@@ -63,19 +74,24 @@ def intercept(
 
     began, cache, made = time.perf_counter(), ProcessCache.of(Settings(disable=True)), None
     failure: CacheFailure | None = None
+    inner: list[Inner] = []
     try:
-        try:
-            cache = ProcessCache.of(Settings.load())
-            cache.check_enabled()
-            made = job()
-            outcome = obtain(made, own_call, cache)
-        except Exception as error:  # even a bug of ours must not stand in the program's way
-            failure = as_hook_failure(error)
-        outcome = bypass(failure, own_call(failure)) if failure else outcome
+        with enclosing(inner):
+            try:
+                cache = ProcessCache.of(Settings.load())
+                cache.check_enabled()
+                made = job()
+                outcome = obtain(made, own_call, cache)
+            except Exception as error:  # even a bug of ours must not stand in the program's way
+                failure = as_hook_failure(error)
+            outcome = bypass(failure, own_call(failure)) if failure else outcome
     except OwnError as carried:
         own = carried.error
+        for each in inner:  # the outer start has no event for them to belong to
+            announce(*each, cache)
     else:
-        outcome = report(outcome, made.subject if made else subject, cache, began, made)
+        whose, within = made.subject if made else subject, [each for each, _ in inner]
+        outcome = report(outcome, whose, cache, began, made, within)
         if ended:
             ended(outcome)
         return outcome.value

@@ -17,7 +17,7 @@ from graphkey._remote import sending
 from graphkey._remote.tier import Activity, Remote
 from graphkey._remote.uploads import UploadQueue
 from graphkey._store.entries import Entry, Store
-from graphkey._store.index import Candidate, merge_index
+from graphkey._store.index import Candidate, empty_index, merge_index
 
 # The wait at exit, unless the user sets one: enough for an upload that is going well.
 _LEAST_WAIT, _BYTES_PER_SECOND = 10.0, 10_000_000
@@ -116,6 +116,7 @@ class Transfers(Fetcher):
         if used.keys() - self.on_the_list:
             self.on_the_list |= used.keys()
             with contextlib.suppress(OSError, GraphkeyError):
-                merge_index(self._store(), key.components, map(Candidate._make, used.items()))
+                listed = map(Candidate._make, used.items())
+                merge_index(self._store(), empty_index(key.components), listed)
                 self.share(key, numerous=True)
         self._list_due = None

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 GROUP = "graphkey.hooks"
+# Whoever asks for caching on the command line is told of a runtime that gets none.
+under_run = False
 # graphkey's own entry points, which a Python that lacks graphkey must know of too.
 _BUILT_IN = {
-    name: f"graphkey._runtimes.{name}.hook:install"
-    for name in ("jax", "onnxruntime", "openvino", "torch")
+    name: f"graphkey._runtimes.{name.partition('.')[0]}.hook:install"
+    for name in ("jax", "onnxruntime", "openvino", "torch._dynamo")
 }
 # These make their sessions in native code, out of reach. Each has what to do instead.
 _UNHOOKABLE = {
@@ -85,9 +87,9 @@ def _hook(name: str, target: "str | None") -> None:
         module, _, function = target.partition(":")
         getattr(__import__(module, fromlist=[function]), function)()
     except Exception as error:
-        if type(error).__name__ != "UnsupportedVersionError":  # which runs as if we were absent
+        if under_run or type(error).__name__ != "UnsupportedVersionError":
             sys.stderr.write(f"graphkey: not caching in {sys.executable}: {error}\n")
-        _say_unhooked(name, f"not caching in {sys.executable}: {error}")
+        _say_unhooked(name.partition(".")[0], f"not caching in {sys.executable}: {error}")
     return None
 
 

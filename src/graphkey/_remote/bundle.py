@@ -23,7 +23,7 @@ from graphkey._remote.receiving import complete_files
 from graphkey._remote.signatures import Envelope, Trust
 from graphkey._store.checksums import MAX_BYTES
 from graphkey._store.entries import Store
-from graphkey._store.index import candidates_in, merge_index
+from graphkey._store.index import merge_index
 from graphkey._store.manifest import DIGEST_PATTERN, INDEX
 from graphkey._store.staging import Staging
 
@@ -89,7 +89,7 @@ def import_bundle(
             if present is None:
                 staging.publish(envelope.manifest, envelope.encoded, envelope.signature)
             elif INDEX in envelope.manifest.key:
-                merge_index(store, envelope.manifest.key, older=candidates_in(envelope.manifest))
+                merge_index(store, envelope.manifest)
         return list(staged)
 
 

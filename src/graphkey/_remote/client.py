@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import math
 import os
 import re
@@ -25,14 +26,21 @@ _ONE_REQUEST_BYTES = 32 * 1024 * 1024
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 500_000
 _LISTING_SECONDS, ABORT_SECONDS = 60.0, 5.0
 _WRITE_TIMEOUTS = 4
+# A store resumes a download as it repeats a request, and counts this time from the first one.
+_RETRIES, _RETRY_SECONDS = 4, 280.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.2
 # A client's own message can quote the URL or the server's reply, and either can hold a secret.
 _STATUS = r"\b[45]\d\d [A-Z][a-zA-Z]+(?: [A-Z][a-zA-Z]+)*"
-_DENIED = "Permission denied|Access (?:is )?denied"
+_DENIED = "Permission denied|Access ?(?:is )?[Dd]enied"
 _CAUSES = re.compile(
     _STATUS + f"|[Cc]onnection refused|timed out|dns error|[Cc]ertificate|{_DENIED}"
     r"|No space left|Read-only file system|Not a directory|Is a directory"
 )
 _WRONG_REGION = re.compile("redirect without LOCATION|AuthorizationHeaderMalformed")
+_NO_LENGTH = (
+    "its server sends no Content-Length, as with a chunked or compressed reply. "
+    "Have it send these files as they are"
+)
 _NO_AWS_KEYS = (
     "it found no AWS credentials in the environment or from a role. Profiles and SSO are not read: "
     'run `eval "$(aws configure export-credentials --format env)"` first'
@@ -71,6 +79,35 @@ class Client:
 
         rounds = -(-len(names) // _AT_ONCE)
         return self._each(one, names, self._timeout, (1 + rounds) * self._timeout)
+
+    def read_versions(self, names: list[str], most_bytes: int) -> list[tuple[str, str | None]]:
+        def one(name: str) -> tuple[str, str | None]:
+            try:
+                response = self._store(self._timeout).get(name)
+            except FileNotFoundError:
+                return "", None
+            version = json.dumps({part: response.meta[part] for part in ("e_tag", "version")})
+            return b"".join(self._stream(response, most_bytes)).decode("latin-1"), version
+
+        return self._each(one, names, _WRITE_TIMEOUTS * self._timeout)
+
+    def replace(self, items: list[tuple[str, str, str | None]]) -> list[str]:
+        from obstore import exceptions
+
+        patience = _WRITE_TIMEOUTS * self._timeout
+
+        def one(item: tuple[str, str, str | None]) -> str:
+            name, content, version = item[0], item[1].encode("latin-1"), item[2]
+            store = self._writable_store(patience)
+            try:
+                store.put(name, content, mode=json.loads(version) if version else "create")
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError, FileNotFoundError):
+                return name
+            except (NotImplementedError, exceptions.BaseError):  # it has no conditional put
+                store.put(name, content, use_multipart=False)
+            return ""
+
+        return [name for name in self._each(one, items, patience) if name]
 
     def download(self, items: list[tuple[str, str, int]], seconds: float) -> None:
         def one(item: tuple[str, str, int]) -> None:
@@ -129,7 +166,9 @@ class Client:
         self._each(batch, range(0, len(names), step), patience)
 
     def _chunks(self, name: str, most_bytes: int) -> Iterator[bytes]:
-        response = self._store(self._timeout).get(name)
+        return self._stream(self._store(self._timeout).get(name), most_bytes)
+
+    def _stream(self, response: Any, most_bytes: int) -> Iterator[bytes]:
         self._progressed = time.monotonic()
         for chunk in response.stream(min_chunk_size=_CHUNK_BYTES):
             self._progressed = time.monotonic()
@@ -144,13 +183,11 @@ class Client:
         patience = answer + in_flight // _SLOWEST_UPLOAD_BYTES_PER_SECOND
 
         def one(item: tuple[str, bytes | Path]) -> None:
-            if self._parts.scheme == "file":
-                os.makedirs(self._folder(), exist_ok=True)
-            name, content = item
+            (name, content), store = item, self._writable_store(patience)
             if isinstance(content, bytes) or content.stat().st_size <= _ONE_REQUEST_BYTES:
-                self._store(patience).put(name, content, use_multipart=False)
+                store.put(name, content, use_multipart=False)
             else:
-                self._put_in_parts(self._store(patience), name, content)
+                self._put_in_parts(store, name, content)
 
         seconds = answer + size / _SLOWEST_UPLOAD_BYTES_PER_SECOND
         try:
@@ -233,6 +270,11 @@ class Client:
 
         return url2pathname(host + self._parts.path)
 
+    def _writable_store(self, patience: float) -> Any:
+        if self._parts.scheme == "file":
+            os.makedirs(self._folder(), exist_ok=True)
+        return self._store(patience)
+
     def _store(self, patience: float) -> Any:
         from obstore import store
 
@@ -252,8 +294,16 @@ class Client:
             "timeout": timedelta(days=1),  # the default would cut off any download after 30 s
             "allow_http": True,  # only for a URL or an endpoint that the user spelled so
         }
-        # The default is ten retries over three minutes.
-        retry = {"max_retries": 1, "retry_timeout": timedelta(seconds=self._timeout / 2)}
+        # `_each` bounds the wait. The default is ten retries, with pauses of up to 15 seconds.
+        retry = {
+            "max_retries": _RETRIES,
+            "retry_timeout": timedelta(seconds=_RETRY_SECONDS),
+            "backoff": {
+                "init_backoff": timedelta(seconds=_FIRST_PAUSE_SECONDS),
+                "max_backoff": timedelta(seconds=_LONGEST_PAUSE_SECONDS),
+                "base": 2,
+            },
+        }
         options = {"client_options": client, "retry_config": retry}
         if not parts.scheme.startswith("http"):
             return store.from_url(parts.geturl(), **options, **self._region)
@@ -292,6 +342,8 @@ class Client:
             return ClientError("unreachable", _NO_AWS_KEYS)
         if self._parts.scheme == "s3" and _WRONG_REGION.search(text):
             return ClientError("unreachable", "its bucket is in another region. Set AWS_REGION")
+        if "MissingContentLength" in text:
+            return ClientError("unreachable", _NO_LENGTH)
         if "TimedOut" in text:
             return ClientError("unreachable", "it is too slow to answer")
         cause = next(iter(_CAUSES.findall(text)), type(error).__name__)

@@ -69,6 +69,16 @@ class Objects:
         found = self._call("read", names, MAX_BYTES)
         return [None if text is None else text.encode("latin-1") for text in found]
 
+    def read_versions(self, names: Sequence[str]) -> dict[str, tuple[bytes, str | None]]:
+        """Each with what `replace` needs. One that is absent is empty, and has no version."""
+        found = zip(names, self._call("read_versions", names, MAX_BYTES), strict=True)
+        return {name: (text.encode("latin-1"), version) for name, (text, version) in found}
+
+    def replace(self, contents: Mapping[str, tuple[bytes, str | None]]) -> list[str]:
+        """Writes each over the version that was read. Returns those that have changed since."""
+        items = [(name, data.decode("latin-1"), old) for name, (data, old) in contents.items()]
+        return list(self._call("replace", items))
+
     def download(self, items: Sequence[tuple[str, str, int]], seconds: float) -> None:
         """Each item is an object's name, the file to write, and the most bytes to take."""
         self._call("download", items, seconds)

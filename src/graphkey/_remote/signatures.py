@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,8 @@ from graphkey._base.failures import Corrupt
 from graphkey._base.settings import Settings
 from graphkey._store.entries import MANIFEST, SIGNATURE, UNSIGNED, Entry, Store
 from graphkey._store.hints import VERIFIED
-from graphkey._store.manifest import Manifest, key_digest
+from graphkey._store.index import Candidate, candidates_in, listing
+from graphkey._store.manifest import INDEX, Manifest
 
 _SIGNED = re.compile(rb"ed25519 ([0-9a-f]{64}) ([0-9a-f]{128})")
 # In front of what is signed, so that no signature for another purpose can pass for one of these.
@@ -55,14 +58,33 @@ class Trust:
                 "or GRAPHKEY_TRUST_UNSIGNED=1 to trust whoever can write to it."
             )
 
-    def sign(self, entry: Entry, store: Store) -> bytes:
-        """The entry's envelope. One that we cannot vouch for keeps the signature it came with."""
-        encoded = Path(entry.folder, MANIFEST).read_bytes()
-        if self._signer and self.can_vouch_for(entry, store):
-            public = self._signer.public_key().public_bytes_raw()
-            proof = self._signer.sign(_CONTEXT + encoded)
-            return f"ed25519 {public.hex()} {proof.hex()}\n".encode() + encoded
-        return (_signature_of(entry) or UNSIGNED) + b"\n" + encoded
+    def sign(self, entry: Entry, store: Store, theirs: Iterable[Candidate] = ()) -> bytes:
+        """The entry's envelope. One that we cannot vouch for keeps the signature it came with.
+
+        An index lists only the candidates that we vouch for, and then `theirs`, which a writer
+        whom we trust has listed.
+        """
+        manifest, signature = entry.manifest, _signature_of(entry)
+        if INDEX in manifest.key:
+            ours = (each for each in candidates_in(manifest) if self._may_list(each.key, store))
+            manifest = listing(manifest, (*ours, *theirs))
+        elif signature not in (None, UNSIGNED) and not (
+            self._signer and self.can_vouch_for(entry, store)
+        ):
+            return b"%s\n%s" % (signature, Path(entry.folder, MANIFEST).read_bytes())
+        encoded = manifest.seal().encode()
+        if not self._signer or not (INDEX in manifest.key or self.can_vouch_for(entry, store)):
+            return UNSIGNED + b"\n" + encoded
+        public = self._signer.public_key().public_bytes_raw()
+        proof = self._signer.sign(_CONTEXT + encoded)
+        return f"ed25519 {public.hex()} {proof.hex()}\n".encode() + encoded
+
+    def _may_list(self, digest: str, store: Store) -> bool:
+        with contextlib.suppress(OSError, StoreError):
+            if entry := store.read(digest):
+                is_index = INDEX in entry.manifest.key
+                return is_index or not self._signer or self.can_vouch_for(entry, store)
+        return False
 
     def can_vouch_for(self, entry: Entry, store: Store) -> bool:
         """Whether it was built here, agreed with a fresh compile, or has a trusted signature."""
@@ -83,7 +105,7 @@ class Trust:
         if not self._takes_unsigned:
             self._verify(signature, encoded)
         manifest = Manifest.decode(encoded)
-        if key_digest(manifest.key) != digest:
+        if manifest.key_digest != digest:
             raise UntrustedError("it is filed under another key than its own")
         return Envelope(signature, encoded, manifest)
 

@@ -19,12 +19,13 @@ from graphkey._remote.signatures import Envelope, Trust, UntrustedError
 from graphkey._remote.uploads import UploadQueue
 from graphkey._store.entries import Entry, Store
 from graphkey._store.hints import RESTING
-from graphkey._store.index import candidates_in, merge_index
-from graphkey._store.manifest import INDEX, key_digest
+from graphkey._store.index import candidates_in
+from graphkey._store.manifest import INDEX
 from graphkey._store.staging import Staging
 
 # Below this rate, once the time of a compile is used up too, compiling is the quicker way.
 _SLOWEST_BYTES_PER_SECOND = 10_000_000
+_MOST_RACES = 16
 _WAIT_FOR_PRUNER_SECONDS, _POLL_SECONDS = 15.0, 0.25
 
 
@@ -130,7 +131,16 @@ class Remote:
 
         The manifests go last, so that whoever sees one finds all that it names.
         """
-        objects, entries = self._objects, self._with_indexes_merged(entries)
+        indexes = [entry for entry in entries if INDEX in entry.manifest.key]
+        if others := [entry for entry in entries if entry not in indexes]:
+            self._upload_entries(others, everything)
+        self._upload_indexes(indexes)
+        for entry in entries:
+            if entry.in_place():  # or else a newer one has taken its place in the queue too
+                UploadQueue(self._store.directory, self._settings).remove(entry.digest)
+
+    def _upload_entries(self, entries: Sequence[Entry], everything: bool) -> None:
+        objects = self._objects
         signed = {entry.digest: self._trust.sign(entry, self._store) for entry in entries}
         files = {
             file["digest"]: (entry.file(name), file["size"])
@@ -145,19 +155,24 @@ class Remote:
         objects.upload([(b, path) for (b, (path, size)), has in held if everything or has != size])
         whole = [entry for entry in entries if entry.in_place()]
         objects.write({f"{layout.RECORDS}/{entry.digest}": signed[entry.digest] for entry in whole})
-        for entry in whole:
-            if entry.in_place():  # or else a newer one has taken its place in the queue too
-                UploadQueue(self._store.directory, self._settings).remove(entry.digest)
         with contextlib.suppress(RefusedError):  # a writer need not have the right to delete
             objects.delete([notice])
 
-    def _with_indexes_merged(self, entries: Sequence[Entry]) -> list[Entry]:
-        """So that what another writer has listed is not lost."""
-        indexes = [entry.digest for entry in entries if INDEX in entry.manifest.key]
-        for offer in self.find_all(indexes) if indexes else ():
-            theirs = offer.envelope.manifest
-            merge_index(self._store, theirs.key, older=candidates_in(theirs))
-        return [(e.digest in indexes and self._store.read(e.digest)) or e for e in entries]
+    def _upload_indexes(self, indexes: Sequence[Entry]) -> None:
+        """Each is merged with the remote's, and again if another writer came in between."""
+        waiting = {f"{layout.RECORDS}/{entry.digest}": entry for entry in indexes}
+        for _ in range(_MOST_RACES):
+            if not waiting:
+                return
+            merged = {}
+            for name, (data, version) in self._objects.read_versions([*waiting]).items():
+                entry, theirs = waiting[name], []
+                with contextlib.suppress(StoreError):
+                    theirs = candidates_in(self._trust.open(data, entry.digest).manifest)
+                merged[name] = self._trust.sign(entry, self._store, theirs), version
+            waiting = {name: waiting[name] for name in self._objects.replace(merged)}
+        if waiting:
+            raise UnreachableError("other writers keep changing one of its indexes")
 
     def _wait_for_pruners(self, digests: set[str]) -> None:
         """A doomed blob may be deleted at any moment, even after it was sent again."""
@@ -196,7 +211,7 @@ class Remote:
             zip(blobs, self._objects.sizes([f"{layout.BLOBS}/{b}" for b in blobs]), strict=True)
         )
         whole = {
-            key_digest(each.key)
+            each.key_digest
             for each in manifests
             if INDEX not in each.key
             and all(held[f["digest"]] == f["size"] for f in each.files.values())

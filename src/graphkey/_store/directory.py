@@ -147,8 +147,6 @@ class CacheDirectory(NamedTuple):
 
     def _check_private(self) -> None:
         """Artifacts are code, so whoever can write here can run code as this user."""
-        if not hasattr(os, "geteuid"):  # Windows, where the mode bits say nothing
-            return
         for folder in (self.named, self.path(), self.path("entries")):
             try:
                 status = os.stat(folder)
@@ -157,11 +155,20 @@ class CacheDirectory(NamedTuple):
             except PermissionError:
                 self.check_access()
                 raise
-            if status.st_mode & _OTHERS_WRITE or status.st_uid not in (0, os.geteuid()):
+            if _is_open_to_others(folder, status):
+                how = "icacls /inheritance:r" if os.name == "nt" else "chmod go-w"
                 raise StoreError(
-                    f"other users can write to {folder}. Make it yours alone (chmod go-w), "
+                    f"other users can write to {folder}. Make it yours alone ({how}), "
                     "or set GRAPHKEY_SHARED=1 if you trust them or the disk has no modes"
                 )
+
+
+def _is_open_to_others(folder: str, status: os.stat_result) -> bool:
+    if hasattr(os, "geteuid"):
+        return bool(status.st_mode & _OTHERS_WRITE) or status.st_uid not in (0, os.geteuid())
+    from graphkey._base.acl import is_open_to_others
+
+    return is_open_to_others(folder)
 
 
 def set_mode(path: "str | Path", mode: int) -> None:

@@ -5,7 +5,7 @@ import errno
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests
@@ -16,7 +16,7 @@ from graphkey._base.stamps import shows_every_write
 from graphkey._store.counters import Counters
 from graphkey._store.directory import CacheDirectory
 from graphkey._store.hints import CHECKED, GONE, RELATED, Hints
-from graphkey._store.manifest import Manifest, key_digest
+from graphkey._store.manifest import Manifest
 
 MANIFEST, SIGNATURE, ARTIFACT = "record", "signature", "artifact"
 UNSIGNED = b"unsigned"  # in place of a signature, for an entry that came without one
@@ -37,6 +37,11 @@ class Entry(NamedTuple):
     manifest: Manifest
     stamp: Stamp  # of the manifest's file, which tells this build from a later one
     checked: tuple[FileBlob, ...] = ()
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """Those of an indexed job's entry."""
+        return self.manifest.details["conditions"]  # type: ignore[no-any-return]
 
     def file(self, name: str) -> str:
         return os.path.join(self.artifact, name)
@@ -119,7 +124,7 @@ class Store:
             if not os.path.lexists(folder) or os.access(path, os.R_OK):
                 return None  # it was not there, even if it is by now
             raise Corrupt(f"its manifest cannot be read: {error.strerror}") from error
-        if key_digest(manifest.key) != digest:
+        if manifest.key_digest != digest:
             raise Corrupt("its manifest belongs to another key")
         return Entry(str(digest), folder, f"{folder}{os.sep}{ARTIFACT}", manifest, stamp)
 
@@ -192,7 +197,7 @@ class Store:
 
     def relate(self, manifest: Manifest) -> None:
         """List an entry under its function, architecture and name, for explaining later misses."""
-        digest = key_digest(manifest.key)
+        digest = manifest.key_digest
         for subject in _subjects(manifest.source):
             others = [key for key in self.hints.get(RELATED, subject) or [] if key != digest]
             self.hints.put(RELATED, subject, [digest, *others][:32])

@@ -13,7 +13,15 @@ from graphkey._store import attempts, hints, orders, programs, scratch, shared
 from graphkey._store.directory import BACKUP_TAG
 from graphkey._store.entries import Store
 from graphkey._store.hints import EVICTED, Eviction
-from graphkey._store.listing import EntryInfo, Footprint, Held, children, list_held, tree_size
+from graphkey._store.listing import (
+    EntryInfo,
+    Footprint,
+    Held,
+    children,
+    list_held,
+    list_orders,
+    tree_size,
+)
 from graphkey._store.manifest import DIGEST_PATTERN, INDEX
 
 _DAY = 24 * 3600
@@ -93,9 +101,13 @@ def prune(
     ]
     items += (small := [*_small_files(store, now)])
     total = footprint.size + (hint_bytes := sum(size for _, size, _ in small))
+    waiting = {path: (when, size, path) for when, size, path in list_orders(store)}
+    items += waiting.values()
+    total += sum(size for _, size, _ in waiting.values())
     # Hints that take little room go last, as their bytes would not save an entry.
     hints_last = hint_bytes < _HEADROOM * (max_size or 0)
-    items.sort(key=lambda item: (hints_last and isinstance(item[2], Path), item[0]))
+    last = {path for _, _, path in small if hints_last}
+    items.sort(key=lambda item: (isinstance(item[2], Path) and item[2] in last, item[0]))
     headroom = headroom if max_size and total > max_size else 0
     removed: list[EntryInfo] = []
     stuck: list[EntryInfo] = []
@@ -105,7 +117,10 @@ def prune(
             limit = max_size * (1 - headroom if size < _SMALL * max_size else 1)
             limit = max_size if hints_last and isinstance(item, Path) else limit
             unwanted |= total > limit or max_size == 0
-        if isinstance(item, Path):
+        if isinstance(item, Path) and item in waiting:
+            if not unwanted or not _cancel(store, item, dry_run):
+                continue
+        elif isinstance(item, Path):
             if not (unwanted or now - last_used > _HINT_LIFETIME) or not _unlink(item, dry_run):
                 continue
         elif (info := item.info).key == keep or not (unwanted or info.problem):
@@ -209,6 +224,15 @@ def _small_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
                 # Deleting a lock in use would only let a second process compile, but why let it.
                 if kind != "locks" or now - status.st_mtime > _DAY:
                     yield status.st_mtime, status.st_size, Path(child.path)
+
+
+def _cancel(store: Store, order: Path, dry_run: bool) -> bool:
+    try:
+        if not dry_run:
+            scratch.discard(store.directory, order)
+    except OSError:
+        return False
+    return True
 
 
 def _unlink(path: Path, dry_run: bool) -> bool:

@@ -1,21 +1,24 @@
-"""An index: from a cheap key to a short list of candidates, each an entry's key and its conditions.
+"""An index: from a cheap key to a short list of candidates, which are the keys of other entries.
 
-It is stored, signed and sent as an entry with no files. Whoever uses a candidate checks it, so a
-lost or stale index costs time and nothing else.
+It is stored, signed and sent as an entry with no files. A candidate's conditions are in its own
+entry, and are checked at each use, so a lost or stale index costs time and nothing else.
 """
 
 import contextlib
 import re
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from graphkey._base.errors import StoreError
+from graphkey._base.locking import try_lock
 from graphkey._store.entries import Store
 from graphkey._store.listing import list_held
-from graphkey._store.manifest import DIGEST_PATTERN, INDEX, Manifest, key_digest
+from graphkey._store.manifest import DIGEST_PATTERN, INDEX, Manifest
 from graphkey._store.staging import Staging
 
 MOST_CANDIDATES = 4096
+_MOST_WAITS, _WAIT_SECONDS = 100, 0.01
 
 
 class Candidate(NamedTuple):
@@ -39,24 +42,37 @@ def read_index(store: Store, digest: str) -> list[Candidate]:
     return []
 
 
-def merge_index(
-    store: Store,
-    components: Mapping[str, str],
-    newer: Iterable[Candidate] = (),
-    older: Iterable[Candidate] = (),
-) -> bool:
-    """Returns whether that added anything."""
-    digest, merged = key_digest(components), dict[str, Candidate]()
-    held = read_index(store, digest)
-    for each in (*newer, *held, *older):
+def empty_index(components: Mapping[str, str]) -> Manifest:
+    return Manifest(dict(components), {}, {}, {}, 0.0, 0.0)
+
+
+def listing(index: Manifest, candidates: Iterable[Candidate]) -> Manifest:
+    """The index with these in it: each once, and no more than it holds."""
+    merged = dict[str, Candidate]()
+    for each in candidates:
         merged.setdefault(each.key, each)
-    listed = list(merged.values())[: min(MOST_CANDIDATES, int(components[INDEX].split()[-1]))]
-    if {each.key for each in listed} == {each.key for each in held}:
-        return False
-    manifest = Manifest(dict(components), {}, {"candidates": listed}, {}, store.clock(), 0.0)
-    with Staging(store) as staging:
-        store.remove(digest, None)
-        staging.publish(manifest)
+    most = min(MOST_CANDIDATES, int(index.key[INDEX].split()[-1]))
+    return index._replace(details={"candidates": list(merged.values())[:most]})
+
+
+def merge_index(store: Store, index: Manifest, newer: Iterable[Candidate] = ()) -> bool:
+    """Adds `newer` before what this machine lists, and the index's own after it.
+
+    Returns whether that added anything.
+    """
+    digest = index.key_digest
+    with store.directory.open("locks", digest) as lock:
+        for _ in range(_MOST_WAITS):
+            if try_lock(lock.fileno()):
+                break
+            time.sleep(_WAIT_SECONDS)
+        held = read_index(store, digest)
+        merged = listing(index, (*newer, *held, *candidates_in(index)))
+        if {each.key for each in candidates_in(merged)} == {each.key for each in held}:
+            return False
+        with Staging(store) as staging:
+            store.remove(digest, None)
+            staging.publish(merged._replace(created=store.clock()))
     return True
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphkey._base.failures import Corrupt
 from graphkey._base.resources import collector_paused
+from graphkey._store import orders
 from graphkey._store.entries import Entry, Sound, Store
 from graphkey._store.manifest import DIGEST_PATTERN
 from graphkey._store.shared import LEAST_BYTES
@@ -111,6 +112,15 @@ def _info(entry: Entry, last_used: float, problem: str | None) -> EntryInfo:
         model=manifest.source.get("place") or manifest.source.get("name", ""),
         components=manifest.key,
     )
+
+
+def list_orders(store: Store) -> list[tuple[float, int, Path]]:
+    """The time, size and folder of each build that waits. It may hold a model's weights."""
+    listed = []
+    for child in children(store.directory.path(orders.FOLDER), re.compile(DIGEST_PATTERN)):
+        with contextlib.suppress(OSError):
+            listed.append((child.stat().st_mtime, tree_size(Path(child.path)), Path(child.path)))
+    return listed
 
 
 def children(folder: str, pattern: re.Pattern[str]) -> list[os.DirEntry[str]]:

@@ -1,9 +1,10 @@
 """An entry's manifest: its whole key, its files' digests, and where it came from."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from graphkey._base.digest import ESCAPED, framed, tagged
+from graphkey._base.digest import ESCAPED, encode, framed, hex_digest, tagged
 from graphkey._base.failures import Corrupt
 from graphkey._store.checksums import checksummed, read_checksummed
 from graphkey._store.directory import FORMAT_VERSION
@@ -11,11 +12,27 @@ from graphkey._store.directory import FORMAT_VERSION
 DIGEST_PATTERN = "[0-9a-f]{64}"
 # The component that marks an index. It says what is listed, and ends with how many at most.
 INDEX = "index of"
+# What an option's text may consist of and still leave the machine as it is: numbers, switches,
+# digests, and onnxruntime's names for its levels and providers.
+_PLAIN_WORD = (
+    rf"(file |digest )?{DIGEST_PATTERN}|-?\d{{1,12}}(\.\d+)?|(?i:true|false|none|on|off|yes|no)"
+    r"|ORT_[A-Z_]+|[A-Za-z]+ExecutionProvider"
+)
 
 
 def key_digest(components: Mapping[str, str]) -> str:
     parts = [text.encode("utf-8", ESCAPED) for pair in sorted(components.items()) for text in pair]
     return tagged("key", components=framed(parts)).hex()
+
+
+def without_free_text(components: Mapping[str, str]) -> dict[str, str]:
+    """An option may hold a secret or a path, so other machines get only its digest."""
+    return {
+        name: f"digest {hex_digest(encode(text))}"
+        if name.startswith("option ") and not re.fullmatch(f"(({_PLAIN_WORD})(, |$))*", text)
+        else text
+        for name, text in components.items()
+    }
 
 
 class Manifest(NamedTuple):
@@ -28,13 +45,24 @@ class Manifest(NamedTuple):
     proof: str = ""  # "proved", or "unproved: " and why; empty if the backend offers no proof
     plain_seconds: float | None = None  # of a start with no cache; an estimate
     load_seconds: float = 0.0
+    sealed: str = ""  # the key's digest, if `key` has lost its free text and so no longer gives it
+
+    @property
+    def key_digest(self) -> str:
+        return self.sealed or key_digest(self.key)
+
+    def seal(self) -> Self:
+        """As it may leave this machine."""
+        plain = without_free_text(self.key)
+        return self if plain == self.key else self._replace(key=plain, sealed=self.key_digest)
 
     @property
     def size(self) -> int:
         return sum(file["size"] for file in self.files.values())
 
     def encode(self) -> bytes:
-        return checksummed({"format": FORMAT_VERSION} | self._asdict())
+        fields = {name: v for name, v in self._asdict().items() if name != "sealed" or v}
+        return checksummed({"format": FORMAT_VERSION} | fields)
 
     def digest(self) -> str:
         return self.encode()[:64].decode()
@@ -47,7 +75,7 @@ class Manifest(NamedTuple):
             raise Corrupt(f"its manifest is not of format {FORMAT_VERSION}")
         try:
             decoded = cls(**{name: fields[name] for name in cls._fields if name in fields})
-            texts = (*decoded.key.values(), *decoded.source.values(), decoded.proof)
+            texts = (*decoded.key.values(), *decoded.source.values(), decoded.proof, decoded.sealed)
             files = decoded.files.values()
             times = [decoded.created, decoded.compile_seconds, decoded.load_seconds]
             times.append(decoded.plain_seconds or 0)

@@ -17,7 +17,7 @@ from graphkey._base.failures import check_size
 from graphkey._store.directory import set_mode
 from graphkey._store.entries import ARTIFACT, MANIFEST, SIGNATURE, UNSIGNED, Entry, Store
 from graphkey._store.hints import GONE
-from graphkey._store.manifest import Manifest, check_file_names, key_digest
+from graphkey._store.manifest import Manifest, check_file_names
 from graphkey._store.scratch import delete, new_path
 from graphkey._store.shared import SharedFiles
 
@@ -125,7 +125,7 @@ class Staging:
 
         An entry from elsewhere keeps the exact bytes of its manifest, and their signature.
         """
-        store, digest = self._store, key_digest(manifest.key)
+        store, digest = self._store, manifest.key_digest
         encoded = encoded or manifest.encode()
         for name, content in ((MANIFEST, encoded), (SIGNATURE, signature)):
             if content:

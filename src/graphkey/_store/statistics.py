@@ -11,7 +11,7 @@ from typing import Any
 from graphkey._base.places import hub_name
 from graphkey._store.counters import Counters
 from graphkey._store.entries import Store
-from graphkey._store.listing import Footprint, children, list_held
+from graphkey._store.listing import Footprint, children, list_held, list_orders
 from graphkey._store.manifest import DIGEST_PATTERN, INDEX
 from graphkey._store.programs import ProgramList
 
@@ -54,6 +54,7 @@ def stats(store: Store, max_size: int, program: str | None = None) -> Stats:
     if program is not None:
         used = set(ProgramList(store.directory, program).digests())
         entries = [held for held in entries if held.info.key in used]
+    waiting = list_orders(store) if program is None else []
     overall: dict[str, float] = {}
     by_model: dict[tuple[str, str], dict[str, float]] = {}
     # A read-only cache holds the counts from when it was filled, and the later ones lie aside.
@@ -69,7 +70,7 @@ def stats(store: Store, max_size: int, program: str | None = None) -> Stats:
     return Stats(
         directory=store.directory.named,
         entries=len(entries),
-        size=Footprint(entries).size,
+        size=Footprint(entries).size + sum(size for _, size, _ in waiting),
         max_size=max_size,
         models=[ModelStats(*about, **_counts(by_model[about])) for about in sorted(by_model)],
         **_counts(overall),
@@ -95,7 +96,7 @@ def _counts(totals: Mapping[str, float]) -> dict[str, Any]:
         counts = Counter[str]()
         for kind, _, why in (name.partition(" ") for name in sorted(totals)):
             counts.update({why: int(totals[f"{kind} {why}"])} if kind in outcomes and why else {})
-        return dict(counts)
+        return dict(+counts)
 
     return {
         "hits": sum(reasons("hit").values()),

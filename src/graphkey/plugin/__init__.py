@@ -29,19 +29,35 @@ from graphkey._base.hardware import BASELINE, check_baseline, cpu, float_mode, o
 from graphkey._base.intel import VIRTUAL_DEVICES, describe_device
 from graphkey._base.paths import temporary_folder, utf8_path
 from graphkey._base.resources import collector_paused, usable_cores
-from graphkey._base.settings import RUN_RECORD, Settings
+from graphkey._base.settings import Settings
 from graphkey._base.timing import UntilSaving
 from graphkey._base.units import format_shape, parse_flag
 from graphkey._core.differences import differences
 from graphkey._core.draft import Draft
 from graphkey._core.jit import Act, Jit
-from graphkey._core.job import Cost, Job, Subject, Verdict
+from graphkey._core.job import (
+    Completed,
+    Conditions,
+    Cost,
+    IndexedJob,
+    Job,
+    Mismatch,
+    Subject,
+    Verdict,
+)
 from graphkey._core.key import Key
 from graphkey._core.keying import environment, option_text
 from graphkey._core.outcome import Outcome, Reason
+from graphkey._core.patches import Patch, Patches, unpatched
 from graphkey._core.process import ProcessCache
-from graphkey._core.report import import_costs, report
-from graphkey._core.start import intercept, obtain, report_failure, start
+from graphkey._core.report import (
+    import_costs,
+    is_recording,
+    report,
+    seconds_inside,
+    tell_of_a_trace,
+)
+from graphkey._core.start import intercept, look_up, obtain, report_failure, start
 from graphkey._models.backends.backend import Backend, Details
 from graphkey._models.backends.protocols import (
     Exporting,
@@ -62,7 +78,7 @@ from graphkey._models.formats.registry import find_frontend, open_source
 from graphkey._models.formats.source import IN_MEMORY, LFS_POINTER, Source
 from graphkey._models.identity.summary import Summary
 from graphkey._store.entries import Entry
-from graphkey._store.manifest import Manifest
+from graphkey._store.manifest import Manifest, without_free_text
 from graphkey._version import __version__
 
 __all__ = [
@@ -70,12 +86,13 @@ __all__ = [
     "ESCAPED",
     "IN_MEMORY",
     "LFS_POINTER",
-    "RUN_RECORD",
     "VIRTUAL_DEVICES",
     "Act",
     "Amend",
     "Backend",
     "Blob",
+    "Completed",
+    "Conditions",
     "Cost",
     "Details",
     "Draft",
@@ -85,16 +102,20 @@ __all__ = [
     "Frontend",
     "GraphkeyError",
     "HookedJob",
+    "IndexedJob",
     "Jit",
     "Job",
     "Key",
     "Keying",
     "Manifest",
     "MemoryBlob",
+    "Mismatch",
     "ModelError",
     "ModelJob",
     "Outcome",
     "OwnError",
+    "Patch",
+    "Patches",
     "Planning",
     "ProcessCache",
     "Proving",
@@ -140,7 +161,9 @@ __all__ = [
     "hex_digest",
     "intel",
     "intercept",
+    "is_recording",
     "log",
+    "look_up",
     "missing_extra",
     "obtain",
     "on_baseline",
@@ -151,14 +174,18 @@ __all__ = [
     "refuse_near_miss",
     "report",
     "report_failure",
+    "seconds_inside",
     "shortage",
     "start",
     "tagged",
+    "tell_of_a_trace",
     "temporary_folder",
     "unknown_name",
+    "unpatched",
     "usable_cores",
     "utf8_path",
     "whole_file",
+    "without_free_text",
 ]
 
 import_costs.append(time.perf_counter() - _importing_since)

@@ -42,6 +42,12 @@ def provider_reloads(tmp_path_factory):
     return seen[0] == seen[1]
 
 
+@pytest.fixture
+def needs_reloading(provider_reloads):
+    if not provider_reloads:
+        pytest.skip("needs OpenVINO's IR front end")
+
+
 def start(source):
     return graphkey.InferenceSession(source, providers=OPENVINO)
 
@@ -55,7 +61,16 @@ def listing(folder):
 
 
 @needs_provider
-def test_whichever_form_really_reloads_is_used(tmp_path, provider_reloads):
+def test_a_provider_that_compiles_at_each_start_is_never_a_hit(provider_reloads, cache):
+    sessions = [start(scaler()) for _ in "12"]
+    assert [factor_of(session) for session in sessions] == [2, 2]
+    expected = ["miss", "hit"] if provider_reloads else ["bypass", "bypass"]
+    assert [session.cache_result.outcome for session in sessions] == expected
+    assert len(cache.entries()) == provider_reloads
+
+
+@needs_provider
+def test_a_context_model_serves_an_equivalent_model(tmp_path, needs_reloading):
     sources = (save_scaler(tmp_path, external=True), disguised(scaler(), rename), scaler(3))
     sessions = list(map(start, sources))
     assert [(s.cache_result.outcome, factor_of(s)) for s in sessions] == [
@@ -64,14 +79,14 @@ def test_whichever_form_really_reloads_is_used(tmp_path, provider_reloads):
         ("miss", 3),
     ]
     assert sessions[1].get_providers()[0] == "OpenVINOExecutionProvider"
-    assert (sessions[1].cache_result.path / "engines").exists() != provider_reloads
+    assert not (sessions[1].cache_result.path / "engines").exists()
     sessions[1].set_providers(["CPUExecutionProvider"])
     assert (sessions[1].get_providers(), factor_of(sessions[1])) == (["CPUExecutionProvider"], 2)
 
 
 @needs_provider
 def test_an_equivalent_model_from_bytes_reuses_the_engine_in_a_private_copy(
-    tmp_path, folders_only, provider_reloads
+    tmp_path, folders_only, needs_reloading
 ):
     stored = start(save_scaler(tmp_path)).cache_result.path / "engines"
     session = start(disguised(scaler(), rename).SerializeToString())
@@ -79,7 +94,7 @@ def test_an_equivalent_model_from_bytes_reuses_the_engine_in_a_private_copy(
     [private] = private_folders()
     before = listing(stored)
     assert listing(private).keys() == before.keys() != set()
-    assert (listing(private) == before) == provider_reloads
+    assert listing(private) == before
     del session
     assert listing(stored) == before
     assert private_folders() == []
@@ -87,7 +102,9 @@ def test_an_equivalent_model_from_bytes_reuses_the_engine_in_a_private_copy(
 
 @needs_provider
 @pytest.mark.parametrize("session_ends", [True, False])
-def test_what_a_session_builds_later_is_published(session_ends, folders_only, monkeypatch, cache):
+def test_what_a_session_builds_later_is_published(
+    session_ends, folders_only, needs_reloading, monkeypatch, cache
+):
     monkeypatch.setattr(compiled, "WATCH_SECONDS", 600 if session_ends else 0.05)
     session = start(scaler())
     published = session.cache_result.path / "engines" / "rebuilt.engine"
@@ -104,9 +121,9 @@ def test_what_a_session_builds_later_is_published(session_ends, folders_only, mo
 
 
 @needs_provider
-def test_a_context_model_is_proved_before_it_is_stored(cache, provider_reloads):
+def test_a_context_model_is_proved_before_it_is_stored(cache, needs_reloading):
     assert factor_of(start(scaler())) == 2
-    assert [entry.proof for entry in cache.entries()] == ["proved" if provider_reloads else ""]
+    assert [entry.proof for entry in cache.entries()] == ["proved"]
 
 
 @needs_provider

@@ -184,10 +184,10 @@ def test_a_custom_operators_schema_decomposition_and_shapes_are_keyed():
 
 
 def test_a_cuda_program_is_keyed_by_its_card_with_stand_ins(monkeypatch):
-    from graphkey._runtimes.torch import surroundings
+    from graphkey._runtimes.torch import machine, modes
 
     with pytest.raises(graphkey.UncacheableError, match="cannot describe"):
-        surroundings.gpus(["cuda:0", "cuda:1"])
+        machine.gpus(["cuda:0", "cuda:1"])
     card = type(
         "Card", (), {"name": "Stand-in", "major": 9, "minor": 0, "multi_processor_count": 132}
     )
@@ -195,5 +195,5 @@ def test_a_cuda_program_is_keyed_by_its_card_with_stand_ins(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 90000)
     monkeypatch.setitem(sys.modules, "triton", type("Triton", (), {"__version__": "3.6"}))
-    assert list(surroundings.gpus(["cpu", "cuda:0"]).values()) == ["Stand-in", "9.0", "132", "3.6"]
-    assert "cuda matmul" in surroundings.global_modes(["cuda:0"])
+    assert list(machine.gpus(["cpu", "cuda:0"]).values()) == ["Stand-in", "9.0", "132", "3.6"]
+    assert "cuda matmul" in modes.global_modes(["cuda:0"])

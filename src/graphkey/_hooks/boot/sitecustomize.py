@@ -10,7 +10,7 @@ def _start() -> None:
     scope: dict[str, object] = {"__name__": "graphkey._hooks.finder"}
     with open(finder, "rb") as file:
         # An empty line tells `--summary` that a Python came this way.
-        calls = b"\ninstall()\ntell_the_launcher('', 'GRAPHKEY_RUN_LOG')"
+        calls = b"\nunder_run = True\ninstall()\ntell_the_launcher('', 'GRAPHKEY_RUN_LOG')"
         exec(compile(file.read() + calls, finder, "exec"), scope)
 
     # Then make way for the sitecustomize that this one hides.

@@ -19,7 +19,7 @@ from graphkey._models.backends.request import Request
 from graphkey._models.caching.uncached import load_uncached
 from graphkey._store.entries import Entry
 
-_PROBE_FAILED = "it is random, or does not run on the inputs at hand"
+_PROBE_FAILED = "it is random, may have side effects, or does not run on the inputs at hand"
 
 
 def prove(request: Request, backend: Backend, reloaded: Any, fresh: Any) -> str:

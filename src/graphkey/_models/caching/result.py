@@ -82,6 +82,11 @@ class Result:
             save=save,
         )
 
+    def _ended_as(self, later: Outcome[Any]) -> None:
+        self.outcome, self.reason, self.tier = later.name, later.reason.text, later.tier
+        self.seconds, self.seconds_saved = self.seconds + later.seconds, later.seconds_saved
+        self._folder = later.entry and later.entry.artifact
+
     def __repr__(self) -> str:
         return f"Result(outcome={self.outcome!r}, reason={self.reason!r}, key={self.key!r})"
 

@@ -27,6 +27,8 @@ _ARITHMETIC = frozenset(
 _SMALLEST_ORDINARY, _LARGEST_ORDINARY = 1e-4, 80
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
+_RUNTIMES_OWN = ("ai.onnx.preview", "com.microsoft", "com.ms.", "org.openvinotoolkit")
+
 
 def examine(model: Model) -> Traits:
     nodes = [node for graph in model.graphs() for node in graph.nodes]
@@ -86,6 +88,8 @@ def _hazard(model: Model, nodes: list[Node]) -> str:
         name = node.operator.name
         if name == "Loop" and not _is_short(node):
             return "it has a Loop with no small, constant limit"
+        if not (_is_built_in(node) or node.operator.id in model.functions):
+            return f"{node.operator} is a custom operator, which may have side effects"
         if made_up and (
             name in _TRUSTS_ITS_INTEGERS or node.operator.domain not in STANDARD_DOMAINS
         ):
@@ -95,6 +99,11 @@ def _hazard(model: Model, nodes: list[Node]) -> str:
         if not integers.isdisjoint(node.inputs):
             return f"{node.operator} would get made-up indices or lengths"
     return ""
+
+
+def _is_built_in(node: Node) -> bool:
+    domain = node.operator.domain
+    return domain in (*STANDARD_DOMAINS, "ai.onnx.ml") or domain.startswith(_RUNTIMES_OWN)
 
 
 def _is_short(loop: Node) -> bool:

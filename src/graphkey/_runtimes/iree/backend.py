@@ -74,6 +74,10 @@ class Iree(Keying, Planning, Exporting, Splitting, Sampling):
             compiler if compiler == RUNTIME_VERSION else f"{compiler} on runtime {RUNTIME_VERSION}"
         )
 
+    def key_revision(self, request: Request) -> int:
+        # Revision 1 got a cast from float to uint8 wrong above 127.
+        return 1 if {"Cast", "CastLike"}.isdisjoint(request.summary.operators) else 2
+
     def parse_options(self, options: Mapping[str, Any]) -> Options:
         named = dict(options)
         driver, listed = str(named.pop("driver", "local-task")), named.pop("flags", [])
@@ -135,8 +139,8 @@ class Iree(Keying, Planning, Exporting, Splitting, Sampling):
         # Copies, so that no array is left pointing into a device that is gone.
         arrays = {name: np.array(output.to_host()) for name, output in outputs.items()}
         for name, dtype in zip(request.outputs, request.summary.output_dtypes, strict=True):
-            # IREE's integers have no sign, and come as signed.
-            if dtype == f"u{arrays[name].dtype}":
+            # IREE's integers have no sign, and come as either kind.
+            if dtype.removeprefix("u") == str(arrays[name].dtype).removeprefix("u"):
                 arrays[name] = arrays[name].view(dtype)
         return arrays
 

@@ -46,6 +46,7 @@ def _prepared(model: Model) -> Any:
         proto = onnx.inliner.inline_local_functions(proto)
     proto = onnx.shape_inference.infer_shapes(upgraded(proto), data_prop=True)
 
+    _widen_casts(proto)
     blobs = dict(encoder.external)
     for message in graphs_in(proto):
         for stored in message.initializer:
@@ -55,3 +56,19 @@ def _prepared(model: Model) -> Any:
                 stored.ClearField("external_data")
                 stored.ClearField("data_location")
     return proto
+
+
+def _widen_casts(proto: Any) -> None:
+    """IREE takes a float to uint8 as if to int8, and so stops at 127, unless by way of int32."""
+    graphs, narrow, wide = graphs_in(proto), onnx.TensorProto.UINT8, onnx.TensorProto.INT32
+    described = (info for g in graphs for info in (*g.input, *g.value_info, *g.output))
+    types = {info.name: info.type for info in described}
+    for graph in graphs:
+        for at, node in reversed(list(enumerate(graph.node))):
+            result = types.get(node.output[0]) if node.op_type in ("Cast", "CastLike") else None
+            if result and result.tensor_type.elem_type == narrow:
+                between = graph.value_info.add(name=f"{node.output[0]} as int32", type=result)
+                between.type.tensor_type.elem_type = wide
+                first = onnx.helper.make_node("Cast", node.input[:1], [between.name], to=wide)
+                node.input[0] = between.name
+                graph.node.insert(at, first)

@@ -6,22 +6,30 @@ from typing import Any
 
 import jax
 
-from graphkey.plugin import check_version, intercept
+from graphkey._runtimes.jax import saving
+from graphkey.plugin import Patch, Patches, Subject, check_version, intercept
 
 OLDEST, NEWEST = "0.9", "0.12"
+_signature = functools.cache(inspect.signature)
 
 
 def install() -> None:
     check_version("jax", jax.__version__, OLDEST, NEWEST)
-    from jax._src import compiler
+    PATCHES.install()
 
-    from graphkey._runtimes.jax.job import XlaJob, compile_plainly
 
-    signature = inspect.signature(compile_plainly)
+def _compile(plain: Any, *arguments: Any, **named: Any) -> Any:
+    def job() -> Any:
+        from graphkey._runtimes.jax.job import XlaJob
 
-    @functools.wraps(compile_plainly)
-    def compile_or_get_cached(*arguments: Any, **named: Any) -> Any:
-        job = XlaJob(signature.bind(*arguments, **named).arguments)
-        return intercept(lambda: job, lambda: compile_plainly(*arguments, **named), job.subject)
+        return XlaJob(_signature(plain).bind(*arguments, **named).arguments)
 
-    compiler.compile_or_get_cached = compile_or_get_cached
+    return intercept(job, lambda: plain(*arguments, **named), Subject("a computation", "jax"))
+
+
+PATCHES = Patches(
+    "JAX",
+    Patch("jax._src.compiler", "compile_or_get_cached", _compile),
+    Patch("jax._src.lib", "xla_client.LoadedExecutable.serialize", saving.serialize),
+    Patch("jax._src.lib", "xla_client.Client.serialize_executable", saving.serialize),
+)

@@ -10,7 +10,7 @@ from jax._src import compiler, config
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
-from graphkey._runtimes.jax import key
+from graphkey._runtimes.jax import key, saving
 from graphkey.plugin import (
     Draft,
     Entry,
@@ -27,7 +27,6 @@ from graphkey.plugin import (
     whole_file,
 )
 
-compile_plainly = compiler.compile_or_get_cached
 _EXECUTABLE = "executable"
 
 
@@ -55,16 +54,20 @@ class XlaJob(Job[Any]):
             serialized = executable.serialize()
         except Exception as error:
             raise shortage(error) or Unsavable(one_line(error, 200), None) from error
-        (draft.folder / _EXECUTABLE).write_bytes(serialized)
+        (draft.folder / _EXECUTABLE).write_bytes(
+            saving.without_free_text(serialized, self._options)
+        )
         return executable
 
     def load(self, entry: Entry) -> Any:
-        with open(entry.file(_EXECUTABLE), "rb") as file:
-            # A callback is called by its position, so the executable takes this process's own.
-            callbacks = [self._callbacks] if self._callbacks else []
-            return self._backend.deserialize_executable(
-                file.read(), self._devices, self._options, *callbacks
-            )
+        data = Path(entry.file(_EXECUTABLE)).read_bytes()
+        # A callback is called by its position, so the executable takes this process's own.
+        callbacks = [self._callbacks] if self._callbacks else []
+        loaded = self._backend.deserialize_executable(
+            data, self._devices, self._options, *callbacks
+        )
+        saving.remember(loaded, data)
+        return loaded
 
     def verify(self, entry: Entry) -> Verdict:
         same = key.optimized_text(self._compile()) == key.optimized_text(self.load(entry))
@@ -102,5 +105,5 @@ class XlaJob(Job[Any]):
             self._options, self._backend, self._module, key.devices_in(self._given)
         ):
             known = inspect.signature(compiler._cache_write).parameters
-            callbacks = [self._callbacks] * ("host_callbacks" in known)
+            callbacks = [self._callbacks] if "host_callbacks" in known else []
             compiler._cache_write(own, seconds, self._name, self._backend, executable, *callbacks)

@@ -1,5 +1,6 @@
 """The key of one compile: JAX's own, and what that leaves out."""
 
+import copy
 import functools
 import os
 import re
@@ -11,6 +12,7 @@ import jax
 import jaxlib.version
 from jax._src import cache_key, config
 from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
 
 from graphkey.plugin import (
     Key,
@@ -36,16 +38,18 @@ def key_for(given: Mapping[str, Any], name: str) -> Key:
     backend, module, devices = given["backend"], given["computation"], devices_in(given)
     listed = list(given["executable_devices"])
     _check_cacheable(given)
+    options = _without_folders(given["compile_options"])
     inputs = [str(each) for each in module.body.operations[_main(module)].type.inputs]
     components = {
         # It holds the code with its constants, the options, the devices and jaxlib's version.
-        "computation": cache_key.get(module, devices, given["compile_options"], backend)[-64:],
+        "computation": cache_key.get(_nameless(module), devices, options, backend)[-64:],
         "inputs": hex_digest(" ".join(inputs).encode())[:16],
         **{f"input {at}": text for at, text in enumerate(inputs[:_MOST_INPUTS_NAMED])},
         "version": _version(),
         **{f"option {name}": text for name, text in _flags().items()},
         "target devices": f"{len(listed)} {listed[0].device_kind}",
         **{f"target {name}": text for name, text in (cpu() | float_mode()).items()},
+        **({"target cores": _cores()} if backend.platform == "cpu" else {}),
     }
     return Key(components, {"name": name})
 
@@ -87,7 +91,7 @@ def _check_cacheable(given: Mapping[str, Any]) -> None:
         raise UncacheableError(f"the {backend.platform} backend cannot load what it has compiled")
     if len({device.process_index for device in given["executable_devices"]}) > 1:
         raise UncacheableError("it spans several processes, which may have to compile together")
-    if config.enable_pgle.value:
+    if config.enable_pgle.value or config.compilation_cache_expect_pgle.value:
         raise UncacheableError("it is compiled by a profile of its own runs")
     if "--xla_dump_to" in os.environ.get("XLA_FLAGS", "") or _dumps(given["compile_options"]):
         raise UncacheableError("a dump of the compile is asked for")
@@ -99,6 +103,39 @@ def _check_cacheable(given: Mapping[str, Any]) -> None:
     for target, feature in _RUN_WHILE_COMPILING.items():
         if target in code:
             raise UncacheableError(f"{feature} runs the program's code while XLA compiles")
+
+
+def _nameless(module: Any) -> Any:
+    """A copy in which the module and its functions are numbered."""
+    if config.compilation_cache_include_metadata_in_key.value:
+        return module
+    with module.context:
+        numbered = module.operation.clone()
+        numbered.attributes["sym_name"] = ir.StringAttr.get("module")
+        for at, each in enumerate(numbered.regions[0].blocks[0].operations):
+            name = (
+                each.attributes["sym_name"].value if each.operation.name == "func.func" else "main"
+            )
+            if name != "main":
+                ir.SymbolTable.replace_all_symbol_uses(name, f"#{at}", numbered)
+                ir.SymbolTable.set_symbol_name(each, f"#{at}")
+    return numbered
+
+
+def _without_folders(options: Any) -> Any:
+    """JAX points XLA's own caches into its cache's folder, and keys on their paths."""
+    keyed = copy.deepcopy(options)
+    debug = keyed.executable_build_options.debug_options
+    debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
+    return keyed
+
+
+@functools.cache
+def _cores() -> str:
+    """XLA splits its loops among as many threads as it counted when it started."""
+    usable = getattr(os, "sched_getaffinity", None)
+    asked = (os.environ.get(name) for name in ("PJRT_NPROC", "NPROC"))
+    return " ".join(filter(None, [str(len(usable(0)) if usable else os.cpu_count()), *asked]))
 
 
 def _dumps(options: Any) -> bool:

@@ -131,7 +131,10 @@ class OnnxRuntime(Keying, Planning, Proving, Exporting, Splitting, Sampling):
     def key_revision(self, request: Request) -> int:
         # Revision 1 did not key the float mode, nor check that an accelerator had loaded.
         folds = request.summary.facts.get("may fold to denormals")
-        return 2 if folds or providers.accelerators(request.options.providers) else 1
+        accelerators = providers.accelerators(request.options.providers)
+        if "OpenVINOExecutionProvider" in accelerators:
+            return 3  # the engines of revision 2 may be ones that it cannot read
+        return 2 if folds or accelerators else 1
 
     def supports(self, domain: str, operator: str) -> bool:
         return domain in ("", "ai.onnx.ml", "com.microsoft")

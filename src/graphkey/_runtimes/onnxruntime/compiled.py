@@ -49,6 +49,8 @@ def load(request: Request, named: str, details: Details) -> Any:
     try:
         providers = _with_folder(setup, details["provider"], engines.folder)
         session = open_session(model, setup, options, providers)
+        if engines.were_all_rebuilt():
+            raise RuntimeError("the provider cannot read what it saved, and compiles again")
     except BaseException:
         shutil.rmtree(engines.folder, ignore_errors=True)
         raise
@@ -120,12 +122,10 @@ class _PrivateEngines:
         self._closed = threading.Event()
         self._publishing = threading.RLock()
 
+    def were_all_rebuilt(self) -> bool:
+        return bool(self._published) and self._published.isdisjoint(self._listing())
+
     def watch_for_the_life_of(self, session: object) -> None:
-        # A provider that cannot read its own engines builds them again at each start, and
-        # publishing those would help nobody.
-        now = self._listing()
-        if {name for name, _, _ in now} == {name for name, _, _ in self._published}:
-            self._published = now
         weakref.finalize(session, self._close)
         threading.Thread(target=self._watch, name="graphkey-engines", daemon=True).start()
 

@@ -5,25 +5,34 @@ from typing import Any
 
 import onnxruntime
 
-from graphkey.plugin import IN_MEMORY, Subject, check_version, report_failure
+from graphkey._runtimes.onnxruntime import recording
+from graphkey.plugin import IN_MEMORY, Patch, Patches, Subject, check_version, report_failure
 
 
 def install() -> None:
     check_version("onnxruntime", onnxruntime.__version__, "1.24")
-    from graphkey._runtimes.onnxruntime import recording
+    PATCHES.install()
 
-    def create(session: Any, *arguments: Any, **named: Any) -> None:
-        began = time.perf_counter()
-        try:  # late, as it may be this module whose import of onnxruntime brought us here
-            from graphkey._runtimes.onnxruntime import session as ours
-        except ImportError as error:
-            failure = error
-        else:
-            ours.PlainSession.cache_result = ours.InferenceSession.__dict__["cache_result"]
-            return ours.create_through_cache(session, *arguments, **named)
-        recording.create_natively(session, *arguments, **named)
-        subject = Subject(str(session._model_path or IN_MEMORY), "onnxruntime")
-        return report_failure(failure, None, subject, began).value
 
-    recording.PlainSession._create_inference_session = create
-    recording.record_calls(onnxruntime.capi._pybind_state.SessionOptions)
+def _create(plain: Any, session: Any, *arguments: Any, **named: Any) -> None:
+    began = time.perf_counter()
+    try:  # late, as it may be this module whose import of onnxruntime brought us here
+        from graphkey._runtimes.onnxruntime import session as ours
+    except ImportError as error:
+        failure = error
+    else:
+        ours.PlainSession.cache_result = ours.InferenceSession.__dict__["cache_result"]
+        return ours.create_through_cache(session, *arguments, **named)
+    plain(session, *arguments, **named)
+    subject = Subject(str(session._model_path or IN_MEMORY), "onnxruntime")
+    return report_failure(failure, None, subject, began).value
+
+
+PATCHES = Patches(
+    "onnxruntime",
+    Patch(recording.PlainSession.__module__, "InferenceSession._create_inference_session", _create),
+    *(
+        Patch("onnxruntime.capi._pybind_state", f"SessionOptions.{name}", recorded)
+        for name, recorded in recording.RECORDED.items()
+    ),
+)

@@ -65,7 +65,8 @@ class Provider(NamedTuple):
 def _cuda(name: str, options: Options) -> Mapping[str, str]:
     from graphkey._runtimes.onnxruntime.nvidia import gpu
 
-    return gpu(int(options.get("device_id", 0)))
+    # NVIDIA's libraries read it while they choose their kernels.
+    return {**gpu(int(options.get("device_id", 0))), **environment("NVIDIA_TF32_OVERRIDE")}
 
 
 def _tensorrt(name: str, options: Options) -> Mapping[str, str]:

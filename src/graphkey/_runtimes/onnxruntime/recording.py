@@ -7,6 +7,8 @@ from typing import Any
 
 from onnxruntime.capi import _pybind_state, onnxruntime_inference_collection
 
+from graphkey.plugin import Patch, Patches
+
 MethodCall = tuple[str, tuple[Any, ...]]
 
 # From where they are defined, as a program may have put its own under their usual names.
@@ -16,12 +18,7 @@ _GETTERS = ("get_", "has_")
 _PUBLIC = {name: member for name, member in vars(_NATIVE).items() if not name.startswith("_")}
 PROPERTIES = tuple(name for name, member in _PUBLIC.items() if isinstance(member, property))
 # Found by looking, so that a method of a later onnxruntime is recorded too.
-_METHODS = {
-    name: getattr(_NATIVE, name)
-    for name in _PUBLIC
-    if name not in PROPERTIES and not name.startswith(_GETTERS)
-}
-_NATIVE_INIT = _NATIVE.__init__
+_METHODS = [name for name in _PUBLIC if name not in PROPERTIES and not name.startswith(_GETTERS)]
 # Taken here, as this module is always imported before `graphkey.install()` replaces it.
 create_natively = PlainSession._create_inference_session
 
@@ -34,34 +31,33 @@ def history(options: Any) -> list[MethodCall] | None:
     return _histories.get(id(options))
 
 
-def record_calls(options_class: type[Any]) -> None:
-    @functools.wraps(_NATIVE_INIT)
-    def start(self: Any, *arguments: Any, **named: Any) -> None:
-        _NATIVE_INIT(self, *arguments, **named)
-        if id(self) not in _histories:
-            _histories[id(self)] = []
-            weakref.finalize(self, _histories.pop, id(self), None).atexit = False
-
-    options_class.__init__ = start
-    for name, method in _METHODS.items():
-        setattr(options_class, name, _recorded(name, method))
+def _start(create: Any, options: Any, *arguments: Any, **named: Any) -> None:
+    create(options, *arguments, **named)
+    if id(options) not in _histories:
+        _histories[id(options)] = []
+        weakref.finalize(options, _histories.pop, id(options), None).atexit = False
 
 
-def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def call(self: Any, *arguments: Any, **named: Any) -> Any:
-        result = method(self, *arguments, **named)
-        if (calls := history(self)) is not None:
-            # Nobody knows how to repeat a call by keywords, and an unknown name says so.
-            copied = tuple(x.copy() if isinstance(x, dict | list) else x for x in arguments)
-            calls.append((f"{name} with keywords" if named else name, copied))
-        return result
+def _call(name: str, method: Any, options: Any, /, *arguments: Any, **named: Any) -> Any:
+    result = method(options, *arguments, **named)
+    if (calls := history(options)) is not None:
+        # Nobody knows how to repeat a call by keywords, and an unknown name says so.
+        copied = tuple(x.copy() if isinstance(x, dict | list) else x for x in arguments)
+        calls.append((f"{name} with keywords" if named else name, copied))
+    return result
 
-    return call
+
+# What stands in for each method. It gets the original first.
+RECORDED: dict[str, Callable[..., Any]] = {
+    "__init__": _start,
+    **{name: functools.partial(_call, name) for name in _METHODS},
+}
 
 
 class SessionOptions(_NATIVE):  # type: ignore[misc, valid-type]
     """`onnxruntime.SessionOptions` that remembers what was set on it, so that it can be keyed."""
 
 
-record_calls(SessionOptions)
+Patches(
+    "onnxruntime", *(Patch(__name__, f"SessionOptions.{name}", f) for name, f in RECORDED.items())
+).install()

@@ -1,5 +1,6 @@
 """`Core.compile_model`, started from the cache."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import openvino
 
 from graphkey._runtimes.openvino.backend import OpenVino
-from graphkey._runtimes.openvino.properties import OWN_CACHE
-from graphkey._runtimes.openvino.recording import compile_natively
+from graphkey._runtimes.openvino.properties import OWN_CACHE, set_properties
+from graphkey._runtimes.openvino.recording import compile_natively, history
 from graphkey.plugin import (
     IN_MEMORY,
     HookedJob,
@@ -26,13 +27,10 @@ _SAME_UNDER_AUTO = ("NETWORK_NAME", "EXECUTION_DEVICES", "OPTIMAL_NUMBER_OF_INFE
 
 
 def compile_through_cache(core: Any, model: Any, device: Any, config: Any, weights: Any) -> Any:
-    name, given, stands_in = _name_of(model), config, False
+    name, stands_in = _name_of(model), False
 
     def job() -> HookedJob:
-        nonlocal given, stands_in
-        if isinstance(config, Mapping | None):  # OpenVINO's own cache may serve another model
-            own = {key: value for key, value in (config or {}).items() if str(key) not in OWN_CACHE}
-            given = own | {"CACHE_DIR": ""}
+        nonlocal stands_in
         if not isinstance(device, str | None) or not isinstance(config, Mapping | None):
             raise Transient("options", "its device is given by a context, which cannot be keyed")
         backend = OpenVino(core)
@@ -46,10 +44,24 @@ def compile_through_cache(core: Any, model: Any, device: Any, config: Any, weigh
     def natively() -> Any:
         nonlocal stands_in
         stands_in = False
-        return compile_natively(core, model, device, given, weights=weights)
+        return compile_natively(
+            core, _by_content(core, model, config), device, config, weights=weights
+        )
 
     compiled = intercept(job, natively, Subject(name, "openvino"))
     return _ChosenForAuto(compiled, natively) if stands_in else compiled
+
+
+def _by_content(core: Any, model: Any, config: Any) -> Any:
+    """OpenVINO's own cache knows a file by its path, but a `Model` by its weights too."""
+    named = [config if isinstance(config, Mapping) else {}]
+    if (calls := history(core)) is not None:
+        named += [given for _, given in set_properties(calls, None)]
+    is_on = calls is None or any(str(key) in OWN_CACHE for given in named for key in given)
+    if is_on and isinstance(model, str | os.PathLike) and os.path.isfile(model):
+        with contextlib.suppress(RuntimeError):  # compiling it says why
+            return core.read_model(model)
+    return model
 
 
 def _name_of(model: Any) -> str:

@@ -9,7 +9,7 @@ import openvino
 from graphkey._runtimes.openvino.recording import MethodCall
 from graphkey.plugin import UncacheableError, file_digest, option_text
 
-# OpenVINO's own cache goes by a file's path, so it is switched off wherever it is asked for.
+# OpenVINO's own cache goes by a file's path, so no entry is built through it.
 OWN_CACHE = ("CACHE_DIR", "CACHE_PATH")
 _UNKEYED = frozenset({"INFERENCE_NUM_THREADS", "LOG_LEVEL", "ENABLE_CPU_PINNING", *OWN_CACHE})
 # With these a blob leaves the weights out, and finds them again by path.
@@ -47,13 +47,15 @@ def keyed_history(calls: list[MethodCall], device: str) -> dict[str, str]:
     return {f"core {name}": ", ".join(texts) for name, texts in keyed.items()}
 
 
-def set_properties(calls: list[MethodCall], device: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def set_properties(
+    calls: list[MethodCall], device: str | None
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """What was set for every device, or for one of this kind, with the device that was named."""
     for name, arguments in calls:
         if name == "set_property":
             *named, given = arguments
             scope = named[0] if named else ""
-            if scope.partition(".")[0] in ("", device.partition(".")[0]):
+            if device is None or scope.partition(".")[0] in ("", device.partition(".")[0]):
                 pairs = given.items() if isinstance(given, Mapping) else [given]
                 yield scope, {str(name): value for name, value in pairs}
 

@@ -23,36 +23,30 @@ def history(core: Any) -> list[MethodCall] | None:
     return _histories.get(id(core))
 
 
-@functools.cache  # once, however often `install()` is called
-def record_calls() -> None:
-    create = Core.__init__
-
-    @functools.wraps(create)
-    def start(self: Any, *arguments: Any, **named: Any) -> None:
-        create(self, *arguments, **named)
-        configured = any((*arguments, *named.values()))
-        _histories[id(self)] = [("__init__", ())] if configured else []
-        weakref.finalize(self, _histories.pop, id(self), None).atexit = False
-
-    Core.__init__ = start
-    for name in _CHANGES:
-        setattr(Core, name, _recorded(name, getattr(Core, name)))
+def _start(create: Any, core: Any, *arguments: Any, **named: Any) -> None:
+    create(core, *arguments, **named)
+    configured = any((*arguments, *named.values()))
+    _histories[id(core)] = [("__init__", ())] if configured else []
+    weakref.finalize(core, _histories.pop, id(core), None).atexit = False
 
 
-def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def call(self: Any, *arguments: Any, **named: Any) -> Any:
-        calls = history(self)
-        # Where there are two arguments, the first is the device.
-        ordered = (*arguments, *(named[k] for k in sorted(named, key=lambda k: k != "device_name")))
-        try:
-            result = method(self, *arguments, **named)
-        except Exception:
-            if calls is not None and name == "set_property":  # some of them may have been set
-                calls.append(("set_property, which failed,", ()))
-            raise
-        if calls is not None:
-            calls.append((name, tuple(dict(x) if isinstance(x, dict) else x for x in ordered)))
-        return result
+def _call(name: str, method: Any, core: Any, /, *arguments: Any, **named: Any) -> Any:
+    calls = history(core)
+    # Where there are two arguments, the first is the device.
+    ordered = (*arguments, *(named[k] for k in sorted(named, key=lambda k: k != "device_name")))
+    try:
+        result = method(core, *arguments, **named)
+    except Exception:
+        if calls is not None and name == "set_property":  # some of them may have been set
+            calls.append(("set_property, which failed,", ()))
+        raise
+    if calls is not None:
+        calls.append((name, tuple(dict(x) if isinstance(x, dict) else x for x in ordered)))
+    return result
 
-    return call
+
+# What stands in for each method. It gets the original first.
+RECORDED: dict[str, Callable[..., Any]] = {
+    "__init__": _start,
+    **{name: functools.partial(_call, name) for name in _CHANGES},
+}

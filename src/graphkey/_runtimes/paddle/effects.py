@@ -20,6 +20,8 @@ def examine(model: Model) -> Traits:
     nodes = [node for graph in model.graphs() for node in graph.nodes]
     loops = any(node.operator.name == "while" for node in nodes)
     hazard = "it has a loop with no fixed limit" if loops else ""
+    if custom := next((n.operator for n in nodes if n.operator.domain == "custom_op"), None):
+        hazard = f"{custom} is a custom operator, which may have side effects"
     return Traits(stateful=any(map(_outlasts_its_run, nodes)), hazard=hazard)
 
 

@@ -1,18 +1,18 @@
 """What a program has added to Inductor. PyTorch's own keys leave all of it out."""
 
+import itertools
 import sys
-import types
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
-from graphkey._runtimes.torch.content import deep_digest, is_foreign
+from graphkey._runtimes.torch.content import added_patterns, deep_digest, is_added, is_foreign
+from graphkey._runtimes.torch.patched import compiler_patches
+from graphkey._runtimes.torch.tables import held, namespaces_in, unless_changed
 from graphkey.plugin import UncacheableError, hex_digest
 
-_PASSES = "torch._inductor.fx_passes."
-# The verdict on each pattern and lowering, which is kept so that no other gets its id.
-_seen: dict[int, tuple[Any, bool]] = {}
+_PASSES, _CODEGEN = "torch._inductor.fx_passes.", "torch._inductor.codegen.common"
+_LOWERING = "torch._inductor.lowering"
+_torchs_patterns: set[int] = set()  # their ids, which no others get while they have a verdict
 
 
 class UnkeyedExtensionError(UncacheableError):
@@ -22,88 +22,98 @@ class UnkeyedExtensionError(UncacheableError):
 def keyed_extensions() -> dict[str, str]:
     """Empty for a program that has added nothing, whether or not it has imported Inductor."""
     keyed: dict[str, str] = {}
-    for name, extension in (*_lowerings(), *_patterns(), *_backends()):
-        try:
-            digest = deep_digest(extension)
-        except UncacheableError as error:
-            raise UnkeyedExtensionError(f"the program's {name}: {error}") from None
+    replaced = ((f"patch of {name}", value) for name, value in compiler_patches())
+    for name, extension in (*_lowerings(), *_patterns(), *_backends(), *replaced):
+        digest = extension_digest(f"the program's {name}", extension)
         keyed[name] = hex_digest(f"{keyed[name]} {digest}".encode()) if name in keyed else digest
     return keyed
 
 
+def extension_digest(name: str, extension: Any) -> str:
+    """A custom pass names its own version, as Inductor asks of it."""
+    names_itself = callable(getattr(extension, "uuid", None)) and not isinstance(extension, type)
+    try:
+        return deep_digest((names_itself and extension.uuid()) or extension)
+    except UncacheableError as error:
+        raise UnkeyedExtensionError(f"{name}: {error}") from None
+
+
 def lowering_table() -> str:
     """Which of torch's own lowerings each operator has. A compile adds only fallbacks to it."""
-    lowerings = _held("torch._inductor.lowering", "lowerings")
-    own = {op: f for op, f in lowerings.items() if not getattr(f, "_is_fallback_handler", False)}
-    return table_digest({op: f for op, f in own.items() if getattr(op, "namespace", "") == "aten"})
+    return unless_changed(_own_lowerings, held(_LOWERING, "lowerings"))
 
 
 def table_digest(table: dict[Any, Any]) -> str:
-    names = sorted(f"{op} {getattr(each, '__qualname__', '')}" for op, each in table.items())
-    return hex_digest("\n".join(names).encode())
-
-
-def has_patched_torch() -> bool:
-    """Whether tracing one of torch's operators may run the program's own code."""
-    operators = {*vars(torch._C._VariableFunctionsClass), *vars(torch.functional)}
-    held = [f for name, f in vars(torch).items() if name in operators]  # and not `torch.load`
-    held += [
-        f
-        for each in (torch.Tensor, torch.functional, torch.nn.functional)
-        for f in vars(each).values()
-    ]
-    functions = (each for each in held if type(each) is types.FunctionType)
-    return any(map(is_foreign, functions)) or any(
-        name.startswith("aten/") and name.rpartition("/")[2].startswith(("Autograd", "Composite"))
-        for name in torch.library._impls
-    )
+    return unless_changed(_table_digest, table)
 
 
 def has_foreign_decompositions() -> bool:
     tables = (
-        _held("torch._inductor.decomposition", "decompositions"),
-        _held("torch._decomp", "decomposition_table"),
+        held("torch._inductor.decomposition", "decompositions"),
+        held("torch._decomp", "decomposition_table"),
     )
-    return any(_is_added(each, each) for table in tables for each in table.values())
+    return any(unless_changed(_added_functions, table) for table in tables)
 
 
-def _held(module: str, name: str) -> Any:
-    return getattr(sys.modules.get(module), name, {})
+def _own_lowerings(lowerings: dict[Any, Any]) -> str:
+    own = {op: f for op, f in lowerings.items() if not getattr(f, "_is_fallback_handler", False)}
+    return _table_digest({op: f for op, f in own.items() if getattr(op, "namespace", "") == "aten"})
 
 
-def _is_added(item: Any, *parts: Any) -> bool:
-    if id(item) not in _seen:
-        _seen[id(item)] = item, any(map(is_foreign, parts))
-    return _seen[id(item)][1]
+def _table_digest(table: dict[Any, Any]) -> str:
+    names = sorted(f"{op} {getattr(each, '__qualname__', '')}" for op, each in table.items())
+    return hex_digest("\n".join(names).encode())
+
+
+def _added_functions(table: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return [(op, each) for op, each in table.items() if callable(each) and is_added(each, each)]
 
 
 def _lowerings() -> Iterator[tuple[str, Any]]:
     for table in ("lowerings", "user_lowerings", "_maybe_layout_constraints"):
-        for operator, function in _held("torch._inductor.lowering", table).items():
-            if callable(function) and _is_added(function, function):
-                yield f"lowering of {getattr(operator, '__name__', operator)}", function
+        for operator, function in unless_changed(_added_functions, held(_LOWERING, table)):
+            yield f"lowering of {getattr(operator, '__name__', operator)}", function
 
 
 def _patterns() -> Iterator[tuple[str, Any]]:
-    kind, passes = _held("torch._inductor.pattern_matcher", "PatternMatcherPass"), set()
-    for module in sorted(name for name in list(sys.modules) if name.startswith(_PASSES)):
-        for name, held in list(vars(sys.modules[module]).items()):
-            if name.startswith("__") or not kind or not isinstance(held, kind | list | dict):
-                continue
-            group = [held] if isinstance(held, kind) else held
-            for at, each in group.items() if isinstance(group, dict) else enumerate(group):
-                if isinstance(each, kind) and id(each) not in passes:
-                    passes.add(id(each))
-                    entries = (entry for listed in each.patterns.values() for entry in listed)
-                    added = [e for e in entries if _is_added(e, *vars(e).values())]
-                    if added:
-                        yield f"patterns in {each.pass_name or name} {at}", added
+    passes = set()
+    for name, group in unless_changed(_groups_of_passes, *namespaces_in((_PASSES,))):
+        for at, each in group.items() if isinstance(group, dict) else enumerate(group):
+            if id(each) not in passes and hasattr(each, "patterns"):
+                passes.add(id(each))
+                entries = itertools.chain.from_iterable(each.patterns.values())
+                if not _torchs_patterns.issuperset(map(id, entries)):
+                    yield from _added_to(each, f"patterns in {each.pass_name or name} {at}")
+
+
+def _added_to(matcher: Any, name: str) -> Iterator[tuple[str, Any]]:
+    added, entries = added_patterns(matcher), itertools.chain(*matcher.patterns.values())
+    _torchs_patterns.update({*map(id, entries)} - {*map(id, added)})
+    if added:
+        yield name, added
+
+
+def _groups_of_passes(*modules: dict[str, Any]) -> list[tuple[str, Any]]:
+    kind, groups = held("torch._inductor.pattern_matcher", "PatternMatcherPass"), []
+    for name, value in (item for module in modules for item in list(module.items())):
+        if kind and not name.startswith("__") and isinstance(value, kind | list | dict):
+            group = [value] if isinstance(value, kind) else value
+            members = group.values() if isinstance(group, dict) else group
+            if not group or any(isinstance(each, kind) for each in members):
+                groups.append((name, group))
+    return groups
 
 
 def _backends() -> Iterator[tuple[str, Any]]:
-    for device, codegen in _held("torch._inductor.codegen.common", "device_codegens").items():
+    for device, codegen in held(_CODEGEN, "device_codegens").items():
         if any(map(is_foreign, vars(codegen).values())):
             yield f"code generator for {device}", codegen
+    for device, added in held(_CODEGEN, "custom_backend_passes").items():
+        if added is not None:
+            yield f"pass for {device}", added
+    for device, own in held(_CODEGEN, "custom_backend_codegen_configs").items():
+        if own is not None:
+            yield f"settings for {device}", own.get_config_copy()
     if virtualized := sys.modules.get("torch._inductor.virtualized"):
         choices = getattr(virtualized.threadlocal, virtualized._choices._key, None)
         if choices is not None and is_foreign(type(choices)):

@@ -1,101 +1,138 @@
-"""Changes the class behind the default `torch.compile` in place, which reaches earlier imports."""
+"""Steps in where Dynamo is about to trace a frame, and where Inductor is handed a graph."""
 
 import functools
 import inspect
-import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.surroundings import NEWEST_TORCH, OLDEST_TORCH
+from graphkey._runtimes.torch.release import check_torch
 from graphkey.plugin import (
-    RUN_RECORD,
     GraphkeyError,
-    ProcessCache,
+    Patch,
+    Patches,
     Settings,
+    Subject,
     UnsupportedVersionError,
-    check_version,
+    intercept,
+    log,
 )
 
-Inductor = torch._TorchCompileInductorWrapper
-_compile_plainly = Inductor.__call__
+
+class _Thread(threading.local):
+    asked = False  # whether the backend `graphkey` is compiling
+    busy = False  # whether a graph is being compiled, of which any further one is a part
+    compile_graph: Callable[..., Any] | None = None  # in place of the way through the cache
+
+
+thread = _Thread()
+_for_every_compile: list[bool] = []
 
 
 def install() -> None:
-    check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH)
-
-    @functools.wraps(_compile_plainly)
-    def call(inductor: Any, *arguments: Any, **named: Any) -> Any:
-        if type(inductor) is not Inductor:
-            return _compile_plainly(inductor, *arguments, **named)
-        return _through_cache(inductor, *arguments, **named)
-
-    def compiler_config(inductor: Any) -> Any:
-        """The same as torch's, which imports all of Inductor for it."""
-        import torch._inductor.config
-
-        watch_frames()
-        with torch._inductor.config.patch(inductor.config):
-            return torch._inductor.config.get_config_copy()
-
-    Inductor.__call__, Inductor.get_compiler_config = call, compiler_config
+    check_torch()
+    PATCHES.install()
+    _for_every_compile.append(True)
 
 
-@functools.cache
-def watch_frames() -> None:
-    """From now on, direct mode is asked before each frame that is traced for Inductor."""
-    from torch._dynamo import convert_frame
-
-    plain = convert_frame._compile
-
-    @functools.wraps(plain)
-    def compile_frame(*arguments: Any, **named: Any) -> Any:
-        try:
-            check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH)
-            settings = Settings.load()
-        except GraphkeyError:
-            settings = Settings()
-        # A recording needs the graphs, which only a trace gives.
-        if settings.direct and not (settings.disable or os.environ.get(RUN_RECORD)):
-            given = inspect.signature(plain).bind(*arguments, **named).arguments
-            if (chosen := _settings_of(given["compiler_fn"])) is not None:
-                from graphkey._runtimes.torch.direct import frames
-
-                tracing = functools.partial(plain, *arguments, **named)
-                return frames.compile_frame(tracing, given, chosen, ProcessCache.of(settings))
-        return plain(*arguments, **named)
-
-    convert_frame._compile = compile_frame
-
-
-def _settings_of(backend: Any) -> dict[str, Any] | None:
-    """Inductor's, if the backend goes through the cache."""
-    while hasattr(backend, "_torchdynamo_orig_backend"):
-        backend = backend._torchdynamo_orig_backend
-    if type(backend) is Inductor and Inductor.__call__ is not _compile_plainly:
-        return dict(backend.config)
-    if getattr(backend, "compiler_fn", backend) is compile_graph:
-        named = getattr(backend, "kwargs", {})
-        return dict(Inductor(named.get("mode"), named.get("options"), None).config)
-    return None
+def install_for_the_backend() -> None:
+    """Where that cannot be done, the backend `graphkey` is plain Inductor."""
+    try:
+        check_torch()
+        PATCHES.install()
+    except UnsupportedVersionError:
+        pass
+    except GraphkeyError as error:
+        log.warn(f"not using the cache: {error}")
 
 
 def compile_graph(
     module: Any, examples: Sequence[Any], *, mode: str | None = None, options: Any = None
-) -> Callable[..., Any]:
+) -> Any:
     """The Dynamo backend named `graphkey`. It takes the modes and options of `inductor`."""
-    inductor = Inductor(mode, options, None)
+    before, thread.asked = thread.asked, True
     try:
-        check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH)
-    except UnsupportedVersionError:
-        return _compile_plainly(inductor, module, examples)  # type: ignore[no-any-return]
-    return _through_cache(inductor, module, examples)  # type: ignore[no-any-return]
+        return torch._TorchCompileInductorWrapper(mode, options, None)(module, examples)
+    finally:
+        thread.asked = before
 
 
-def _through_cache(*arguments: Any, **named: Any) -> Any:
-    # Late, as most programs that import torch never compile.
-    from graphkey._runtimes.torch.inductor.compiling import caching
+def _compile_module(plain: Any, module: Any, inputs: Any, *more: Any, **named: Any) -> Any:
+    """Inductor's compilers are the only ones that AOTAutograd can cache."""
+    for_inductor = type(named.get("fw_compiler")).__name__ == "SerializableAOTDispatchCompiler"
+    wanted = thread.asked or _for_every_compile or thread.compile_graph
+    if more or thread.busy or not (wanted and for_inductor):
+        return plain(module, inputs, *more, **named)
+    thread.busy = True
+    try:
+        return (thread.compile_graph or _through_cache)(plain, module, inputs, named)
+    finally:
+        thread.busy = False
 
-    with caching():
-        return _compile_plainly(*arguments, **named)
+
+def _through_cache(plain: Any, module: Any, inputs: Any, named: dict[str, Any]) -> Any:
+    jobs = []
+
+    def job() -> Any:
+        from graphkey._runtimes.torch.inductor.job import graph_job
+
+        jobs.append(graph_job(plain, module, inputs, named))
+        return jobs[0]
+
+    return intercept(
+        job,
+        lambda: jobs[0].plain() if jobs else plain(module, inputs, **named),
+        Subject("a graph of torch.compile", "inductor"),
+        lambda outcome: jobs.pop().ended(outcome) if jobs else None,
+    )
+
+
+def _compile_frame(plain: Any, *arguments: Any, **named: Any) -> Any:
+    trace = functools.partial(plain, *arguments, **named)
+    try:
+        settings = Settings.load()
+        wanted = settings.direct and not settings.disable
+        given = inspect.signature(plain).bind(*arguments, **named).arguments if wanted else {}
+        chosen = _settings_of(given["compiler_fn"]) if wanted else None
+    except Exception:  # the graph's start says what is wrong
+        chosen = None
+    if chosen is None:
+        return trace()
+
+    def job() -> Any:
+        from graphkey._runtimes.torch.direct.job import FrameJob
+
+        return FrameJob(trace, given, chosen)
+
+    return intercept(job, trace, Subject(f"the trace of {given['code'].co_qualname}", "inductor"))
+
+
+def _settings_of(backend: Any) -> dict[str, Any] | None:
+    """Inductor's, if the backend is Inductor and goes through the cache."""
+    inductor = torch._TorchCompileInductorWrapper
+    while hasattr(backend, "_torchdynamo_orig_backend"):
+        backend = backend._torchdynamo_orig_backend
+    if type(backend) is inductor and _for_every_compile:
+        return dict(backend.config)
+    if getattr(backend, "compiler_fn", backend) is compile_graph:
+        named = getattr(backend, "kwargs", {})
+        return dict(inductor(named.get("mode"), named.get("options"), None).config)
+    return None
+
+
+def _compiler_config(plain: Any, inductor: Any) -> Any:
+    """The same as torch's, which imports all of Inductor for it."""
+    import torch._inductor.config
+
+    with torch._inductor.config.patch(inductor.config):
+        return torch._inductor.config.get_config_copy()
+
+
+PATCHES = Patches(
+    "torch",
+    Patch("torch._dynamo.backends.common", "aot_module_simplified", _compile_module),
+    Patch("torch._dynamo.convert_frame", "_compile", _compile_frame),
+    Patch("torch", "_TorchCompileInductorWrapper.get_compiler_config", _compiler_config),
+)

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.hook import compile_graph
-from graphkey._runtimes.torch.setup import restored
-from graphkey._runtimes.torch.surroundings import NEWEST_TORCH, OLDEST_TORCH, torch_build
-from graphkey.plugin import Act, Jit, Outcome, UncacheableError, check_version
+from graphkey._runtimes.torch.backend import compile_graph
+from graphkey._runtimes.torch.recording import restored
+from graphkey._runtimes.torch.release import check_torch, torch_build
+from graphkey.plugin import Act, Jit, Outcome, UncacheableError
 
 
 class Torch(Jit):
@@ -31,8 +31,8 @@ class Torch(Jit):
             return replay(content, act)
 
     def devices(self) -> Sequence[str]:
-        check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH)
-        return ["cpu", *["cuda"] * torch.cuda.is_available()]
+        check_torch()
+        return ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:
         factor = sample["factor"]  # a weight is an input here, so only this changes the code

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from graphkey._runtimes.torch import settings, surroundings
+from graphkey._runtimes.torch import configuration, machine, modes, release
 from graphkey._runtimes.torch.aot import operators
 from graphkey._runtimes.torch.aot.code import Code
 from graphkey._runtimes.torch.aot.inputs import torch_dtype
 from graphkey._runtimes.torch.aot.library import PACKAGE, load_package
 from graphkey._runtimes.torch.aot.program import Graph, Program
 from graphkey._runtimes.torch.extensions import has_foreign_decompositions, keyed_extensions
+from graphkey._runtimes.torch.patched import has_patched_operators
 from graphkey._runtimes.torch.pt2.effects import KNOWN_DOMAINS
 from graphkey._runtimes.torch.pt2.interface import Interface
 from graphkey._runtimes.torch.pt2.symbols import Symbols, compiled
@@ -30,6 +31,7 @@ from graphkey.plugin import (
     float_mode,
     on_baseline,
 )
+from graphkey.plugin.code import NO_TOOLCHAIN
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -43,7 +45,7 @@ class Options(NamedTuple):
     @property
     def effective_settings(self) -> dict[str, Any]:
         if self.portable:
-            return self.settings | settings.ON_BASELINE
+            return self.settings | configuration.ON_BASELINE
         # Left to itself, the code may start any number of threads, with room for this many.
         return {"cpp.threads": torch.get_num_threads()} | self.settings
 
@@ -55,40 +57,41 @@ class Inductor(Keying, Proving, Exporting, Sampling):
     registered_name = "inductor"
 
     def version(self) -> str:
-        check_version("torch", torch.__version__, surroundings.OLDEST_TORCH)
-        return surroundings.torch_build()
+        check_version("torch", torch.__version__, release.OLDEST_TORCH)
+        return release.torch_build()
 
     def key_revision(self, request: Request) -> int:
         return 2  # the code of revision 1 could crash with more threads than it was compiled for
 
     def parse_options(self, options: Mapping[str, Any]) -> Options:
-        return Options(settings.parse_settings(options))
+        return Options(configuration.parse_settings(options))
 
     def portable_options(self, request: Request) -> Options:
         options: Options = request.options
-        settings.check_portable(self.devices(request), self.keyed_options(options))
+        configuration.check_portable(self.devices(request), self.keyed_options(options))
         return options._replace(portable=True)
 
     def written_options(self, options: Options) -> Mapping[str, Any]:
         return options.settings
 
     def keyed_options(self, options: Options) -> Mapping[str, str]:
-        return settings.keyed_settings(options.settings) | keyed_extensions()
+        return configuration.keyed_settings(options.settings) | keyed_extensions()
 
     def target(self, options: Options) -> Mapping[str, str]:
         hardware = on_baseline() | float_mode() if options.portable else super().target(options)
-        return {**hardware, **surroundings.linked_libraries()}
+        return {**hardware, **machine.linked_libraries()}
 
     def _keyed_code(self, request: Request) -> dict[str, str]:
         devices = self.devices(request)
         if len(set(devices) - {"cpu"}) > 1:
             raise UncacheableError("AOTInductor's code runs on one GPU")
-        keyed = {"model": str(request.summary.facts["code"])}
-        keyed |= {f"target {name}": text for name, text in surroundings.gpus(devices).items()}
-        modes = surroundings.global_modes(devices)
+        compiler = machine.compiler(request.options.settings.get("cpp.cxx")) or NO_TOOLCHAIN
+        keyed = {"model": str(request.summary.facts["code"]), "toolchain": compiler}
+        keyed |= {f"target {name}": text for name, text in machine.gpus(devices).items()}
+        active = modes.global_modes(devices)
         if request.options.portable:
-            del modes["threads"]  # its code asks for their number when it runs
-        return keyed | {f"option {name}": text for name, text in modes.items()}
+            del active["threads"]  # its code asks for their number when it runs
+        return keyed | {f"option {name}": text for name, text in active.items()}
 
     def devices(self, request: Request) -> list[str]:
         return str(request.summary.facts["devices"]).split() or ["cpu"]
@@ -144,11 +147,11 @@ class Inductor(Keying, Proving, Exporting, Sampling):
     ) -> str | None:
         from graphkey._runtimes.torch.aot.comparison import compare_with_eager
 
-        # What a custom operator does to a weight need not be what its schema says.
-        written = set(getattr(code, "written", ()))
-        shared = set(() if self.has_custom_operators(request) else weights) - written
+        if self.has_custom_operators(request):  # it may do more than its schema says
+            return None
+        shared = set(weights) - set(getattr(code, "written", ()))
         kinds = {name.partition(":")[0] for name in self.devices(request)}
-        coarse = "cuda" in kinds or any(map(surroundings.autocast_dtype, kinds))
+        coarse = "cuda" in kinds or any(map(modes.autocast_dtype, kinds))
         coarse |= (
             bool(request.summary.facts["has halves"])
             or torch.backends.mkldnn.matmul.fp32_precision == "bf16"
@@ -170,7 +173,8 @@ class Inductor(Keying, Proving, Exporting, Sampling):
             "auto_functionalized" in name or "with_effects" in name
             for name in request.summary.operators
         )
-        if wrapped or self.has_custom_operators(request) or has_foreign_decompositions():
+        changed = has_foreign_decompositions() or has_patched_operators()
+        if wrapped or changed or self.has_custom_operators(request):
             fakes = [
                 node.meta.get("val") for node in graph.eager.graph.find_nodes(op="placeholder")
             ]

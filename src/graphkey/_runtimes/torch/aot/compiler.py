@@ -29,7 +29,7 @@ class NoCompilerError(UncacheableError):
 
 
 def compiler_version() -> str:
-    """For people to read. It is no part of the key, as a hit needs no compiler."""
+    """For people to read."""
     try:
         printed = subprocess.check_output([cpp_builder.get_cpp_compiler(), "--version"], text=True)
     except Exception as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch import setup
+from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.aot.backend import Inductor, Options
 from graphkey._runtimes.torch.aot.inputs import torch_dtype
 from graphkey._runtimes.torch.pt2.archive import open_archive
@@ -38,7 +38,7 @@ class ModuleJob(ModelJob):
             "storages": {name: (source.sibling(name).size, dtypes[name]) for name in names},
             "settings": self.request.options.settings,
         }
-        return setup.write("exported", content, folder, key)
+        return recording.write("exported", content, folder, key)
 
 
 def exported_job(

@@ -12,9 +12,9 @@ from graphkey._runtimes.torch.aot import exported
 from graphkey._runtimes.torch.aot.code import Code
 from graphkey._runtimes.torch.aot.inputs import InputChecker, bind_sizes, size_of, torch_dtype
 from graphkey._runtimes.torch.aot.tensors import is_dense, is_lazy, is_plain, overlap
+from graphkey._runtimes.torch.modes import modes_of_a_call
 from graphkey._runtimes.torch.pt2.interface import Input, Interface
 from graphkey._runtimes.torch.pt2.symbols import compiled
-from graphkey._runtimes.torch.surroundings import modes_of_a_call
 from graphkey.plugin import Request, UsageError, changed_while_read
 
 

@@ -1,415 +1,347 @@
-"""Writes down as facts all that a trace read: by Dynamo's guards, and what they take as given."""
+"""Writes down as facts all that a trace has read, as the review of its steps asks."""
 
 import collections
+import contextlib
 import enum
 import functools
-import importlib.metadata
-import importlib.util
 import re
 import sys
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._dynamo import source as sources
-from torch._dynamo import variables
-from torch._dynamo.variables import torch as torch_variables
 
 from graphkey._runtimes.torch import content
-from graphkey._runtimes.torch.content import LITERALS, is_trusted_file, is_trusted_module
-from graphkey._runtimes.torch.direct.facts import ROOT, Fact, Failed, Reader, Text, describe
-from graphkey._runtimes.torch.direct.watching import Folded, Trace
-from graphkey.plugin import UncacheableError
-
-# What stands for each kind of guard between processes. {name} is one of the guard's arguments.
-_BY_VALUE, _BY_IDENTITY, _SIZE, _KEYS = "value", "identity", "len({0})", "_keys({0})"
-_FACT_OF_A_GUARD = {
-    **dict.fromkeys("EQUALS_MATCH CONSTANT_MATCH BOOL_MATCH NONE_MATCH".split(), _BY_VALUE),
-    **dict.fromkeys("CONSTANT_SUBCLASS_MATCH RANGE_ITERATOR_MATCH".split(), _BY_VALUE),
-    **dict.fromkeys("COUNT_ITERATOR_MATCH TUPLE_ITERATOR_LEN".split(), _BY_VALUE),
-    **dict.fromkeys("ID_MATCH FUNCTION_MATCH CLASS_MATCH MODULE_MATCH".split(), _BY_IDENTITY),
-    **dict.fromkeys("CLOSURE_MATCH BUILTIN_MATCH".split(), _BY_IDENTITY),
-    **dict.fromkeys("SEQUENCE_LENGTH EMPTY_NN_MODULE_HOOKS_DICT".split(), _SIZE),
-    **dict.fromkeys("DICT_KEYS_MATCH MAPPING_KEYS_CHECK DICT_VERSION".split(), _KEYS),
-    "HASATTR": "hasattr({0}, {attr})",
-    "DISPATCH_KEY_SET_MATCH": "{0}.raw_repr()",
-    # Every value's type and identity are facts anyway.
-    **dict.fromkeys(
-        "TYPE_MATCH TENSOR_MATCH DUPLICATE_INPUT NOT_NONE_MATCH WEAKREF_ALIVE".split(), ""
-    ),
-    # These compare with their own arguments, so they hold in any process as they are.
-    **dict.fromkeys("DICT_CONTAINS DICT_NOT_CONTAINS SET_CONTAINS SET_NOT_CONTAINS".split(), ""),
-    **dict.fromkeys("NOT_PRESENT_IN_GENERIC_DICT FAKE_TENSOR_MATCH NO_TANGENT_MATCH".split(), ""),
-    **dict.fromkeys("ORDERED_DICT_KEYS_MATCH ORDERED_DICT_ORDER_MATCH".split(), "_keys(list({0}))"),
-}
-# The cheap key holds what these are about.
-_OF_THE_PROCESS = frozenset(
-    """AUTOGRAD_SAVED_TENSORS_HOOKS DEFAULT_DEVICE DETERMINISTIC_ALGORITHMS DUAL_LEVEL
-    FSDP_TRAINING_STATE FUNCTORCH_STACK_MATCH GLOBAL_STATE GRAD_MODE SHAPE_ENV
-    FX_ANNOTATION TORCH_FUNCTION_STATE""".split()
+from graphkey._runtimes.torch.content import (
+    LITERALS,
+    is_foreign,
+    is_trusted_file,
+    is_trusted_module,
 )
-_ALWAYS_LOOKED_UP = "forward backward apply setup_context jvp vjp training _call_impl".split()
-_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, types.MappingProxyType)
-_STRUCTURED = (types.FunctionType, types.CodeType, types.ModuleType, type, torch.Tensor)
-_WRAPPERS: dict[Any, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget", "fset"),
-    functools.partial: ("func", "args", "keywords"),
-    functools.cached_property: ("func",),
-    functools._lru_cache_wrapper: ("__wrapped__",),
-}
-_MOST_ITEMS = 256
+from graphkey._runtimes.torch.direct import sources
+from graphkey._runtimes.torch.direct.describing import FrameFacts
+from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
+from graphkey._runtimes.torch.direct.reading import Frame, Reader
+from graphkey._runtimes.torch.direct.review import (
+    Review,
+    constant_of,
+    is_lazy,
+    is_variable,
+    objects_of,
+    realized,
+)
+from graphkey._runtimes.torch.direct.texts import Texts
+from graphkey._runtimes.torch.direct.watching import Trace
+from graphkey._runtimes.torch.naming import place_of
+from graphkey.plugin import UncacheableError
+from graphkey.plugin.code import native_base, uses_in, with_inner
+from graphkey.plugin.facts import CONTAINERS, ROOT, Fact
+
+STATIC = "_dynamo_static_input_type"
+# Dynamo reads these from an object, or from its class, without an operation.
+_ALWAYS_LOOKED_UP = """forward backward apply setup_context jvp vjp generate_vmap_rule training
+    _call_impl _compiled_call_impl _wrapped_call_impl _modules _parameters _buffers _forward_hooks
+    _forward_pre_hooks _backward_hooks _backward_pre_hooks _fields _field_defaults _is_param
+    _initialize_hook _infer_parameters cls_to_become _is_fsdp_managed_module _ddp_ignored _value_
+    __wrapped__ __signature__ __self__ __func__""".split()
+# The native types whose state the facts tell.
+_TOLD = (
+    object, int, float, str, bytes, type, types.FunctionType, types.MethodType, types.ModuleType,
+    types.SimpleNamespace, types.CellType, types.CodeType, functools.partial, re.Pattern, property,
+    staticmethod, classmethod, weakref.ref, collections.OrderedDict, collections.defaultdict,
+    functools._lru_cache_wrapper, torch._C.TensorBase, *CONTAINERS,
+)  # fmt: skip
+_DYNAMOS_OWN = ("torch._dynamo", "torch.fx", "torch._guards", "torch._subclasses", "sympy")
 
 
 class Gathering:
-    """Raises UncacheableError, naming what cannot be found again or compared."""
+    """Making it raises UncacheableError, which names what cannot be found again or compared."""
 
-    def __init__(self, trace: Trace, output: Any, code: types.CodeType) -> None:
-        self._trace, self._output = trace, output
-        self._inlined = {id(each): each for each in (code, *output.tracing_context.traced_code)}
-        self._guards = [g for g in output.guards if g.create_fn_name() not in _OF_THE_PROCESS]
-        self._variables = [
-            v for v in trace.variables if not issubclass(type(v), variables.LazyVariableTracker)
-        ]
-        self._unsourced = {id(value): value for value in self._read_without_a_source()}
-        self.reader = Reader(output.global_scope, output.local_scope, self._names())
-        self.facts: list[Fact] = []
-        self._places: dict[Any, int] = {}  # by source
-        self._asked: dict[tuple[int, str], int] = {}
-        self._opened: set[int] = set()
-        self._found_code = {id(each) for each in _with_inner(code)}
+    def __init__(self, frame: Frame, trace: Trace, output: Any) -> None:
+        self._frame, self._trace, self._output = frame, trace, output
+        self.review = Review(trace)
+        ran = [code for code, _, _ in trace.ran.values()]
+        self._code = {id(c): c for c in (frame.code, *output.tracing_context.traced_code, *ran)}
+        self._variables = [each for each in trace.variables if not is_lazy(each)]
+        self._touched = {id(x): x for x in self._touched_objects()}
+        texts = Texts(self._code.values())
+        texts.add(self._written_names())
+        self.facts = FrameFacts(Reader(frame), self._names(), self._touched, texts, output)
+        self._places = sources.Places(self.facts, self._passed_on().__contains__)
+        with _as_before_the_trace(trace.marked):
+            self._gather()
 
-    def gather(self, late: re.Pattern[str]) -> int:
-        """Returns how many facts come before those with a `late` global on their way."""
-        self.add(ROOT, "_hooks(_import('torch.nn.modules.module'))")
-        self._by_type = self._inputs_of_the_graph()
-        read = {g.originating_source for g in self._guards} | {v.source for v in self._variables}
-        ordered = sorted(filter(_is_a_place, read), key=lambda each: (len(each.name), each.name))
-        counts = []
-        for is_late in (False, True):
-            counts.append(len(self.facts))
-            part = [each for each in ordered if bool(late.search(each.name)) == is_late]
-            self._gather(part, {g for g in self._guards if bool(late.search(g.name)) == is_late})
-        self._add_calls()
-        self._check_all_was_found()
-        return counts[1]
+    def imports(self) -> list[str]:
+        """To be imported before any fact is read, as a package lacks a module until then."""
+        found = (each for each in self.facts.reader.values if type(each) is types.ModuleType)
+        own = [each.__name__ for each in found if is_trusted_module(each.__name__)]
+        listed = dict.fromkeys([*self._trace.imported, *own])
+        return [name for name in listed if name in sys.modules]
 
-    def add(self, parent: int, expression: str, *, by_type: bool = False) -> int:
-        if (at := self._asked.get((parent, expression))) is None:
-            at = self._asked[parent, expression] = len(self.facts)
-            expected = self.reader.read(parent, expression, by_type)
-            self.facts.append(Fact(parent, expression, by_type, expected))
-        return at
-
-    def _inputs_of_the_graph(self) -> set[Any]:
-        """The sources of numbers and texts whose values the trace passed on and did not read."""
-        symbolic = {each.source for each in self._output.shape_env.tracked_fakes or ()}
-        symbolic |= {each.base for each in symbolic if isinstance(each, sources.FloatTensorSource)}
-        unread = {g.originating_source for g in self._guards} - {v.source for v in self._variables}
-        by_value = {g.originating_source for g in self._guards if _fact_of(g) == _BY_VALUE}
-        return (symbolic | unread) - by_value
-
-    def _gather(self, read: list[Any], guards: set[Any]) -> None:
-        begin = len(self.facts)
-        for source in read:
-            self._place(source)
-        sourced = list(dict.fromkeys(at for at in self._places.values() if at >= begin))
-        layouts = self._output.input_source_to_sizes_strides
-        free = {self._places[s]: _free_dimensions(layouts[s]) for s in read if s in layouts}
-        for at in sourced:
-            if isinstance(value := self.reader.values[at], torch.Tensor) and self._is_first(at):
-                self._must(at, f"_tensor({{0}}, {free.get(at)})")
-            # Dynamo has a source for each item that it has read of these.
-            self._opened.update([id(value)] if isinstance(value, _CONTAINERS) else [])
-        for guard in sorted(guards, key=lambda each: (each.name, each.create_fn_name())):
-            self._add_guard(guard)
-        for source in self._output.guard_on_key_order & set(read):
-            self.add(self._places[source], _KEYS)
-        for at in sourced:
-            self._open(at)
-
-    def _place(self, source: Any) -> int:
-        if source not in self._places:
-            base = self._place(source.base) if isinstance(source, sources.ChainedSource) else ROOT
-            if (expression := source._name_template) == "{0}":
-                self._places[source] = base
-            else:
-                self._places[source] = self.add(base, expression, by_type=source in self._by_type)
-        return self._places[source]
-
-    def _add_guard(self, guard: Any) -> None:
-        if (expression := _fact_of(guard)) is None or not _is_a_place(guard.originating_source):
-            raise UncacheableError(f"a guard on `{_spelled(guard.name)}` cannot be saved")
-        at = self._place(guard.originating_source)
-        value = self.reader.values[at]
-        if expression not in (_BY_VALUE, _BY_IDENTITY):
-            arguments = {
-                n: _escaped(v)
-                for n, v in getattr(guard.create_fn, "keywords", {}).items()
-                if n == "attr"
-            }
-            # In torch 2.11 the attribute is the guard's source, and its absence is a fact already.
-            if expression and (arguments or "{attr}" not in expression):
-                self.add(at, expression.format("{0}", **arguments))
-        elif type(value) in LITERALS or isinstance(value, types.CodeType):
-            if self.facts[at].by_type:
-                self.add(at, "({0})")
-        elif expression == _BY_VALUE or not _is_read_by_sources(value):
-            self._must(at, "_deep({0})", guard.name)
-
-    def _must(self, parent: int, expression: str, name: str = "") -> int:
-        at = self.add(parent, expression)
-        if isinstance(self.reader.values[at], Failed):
-            name = name or next((s.name for s, p in self._places.items() if p == parent), "")
-            what = (
-                f"`{_spelled(name)}`" if name else f"a {type(self.reader.values[parent]).__name__}"
-            )
-            raise UncacheableError(f"a guard on {what} cannot be saved")
-        return at
-
-    def _is_first(self, at: int) -> bool:
-        return self.reader.first.get(id(self.reader.values[at]), at) == at
-
-    def _open(self, at: int) -> None:
-        """Adds what Dynamo may have read of a value without a source for it."""
-        value = self.reader.values[at]
-        if type(value) in LITERALS or type(value) in (Failed, Text) or id(value) in self._opened:
-            return
-        self._opened.add(id(value))
-        for expression in self._parts(at, value):
-            self._open(self.add(at, expression))
-
-    def _parts(self, at: int, value: Any) -> Iterator[str]:
-        if isinstance(value, types.FunctionType):
-            yield from self._parts_of_a_function(value)
-        elif isinstance(value, types.CodeType):
-            self._found_code.update(map(id, _with_inner(value)))
-        elif isinstance(value, type):
-            yield from self._parts_of_a_class(value)
-        elif type(value) in _WRAPPERS:
-            yield from (f"{{0}}.{name}" for name in _WRAPPERS[type(value)])
-        elif isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
-            yield from ["{0}.__self__"] * (not isinstance(value.__self__, types.ModuleType | None))
-        elif isinstance(value, _CONTAINERS):
-            if len(value) > _MOST_ITEMS or isinstance(value, set | frozenset):
-                self._must(at, "_deep({0})")
-            else:
-                yield _KEYS if hasattr(value, "keys") else _SIZE
-                yield from (f"_item({{0}}, {index})" for index in range(len(value)))
-        elif not isinstance(value, types.ModuleType):
-            yield from self._parts_of_an_object(value)
-
-    def _parts_of_a_function(self, function: types.FunctionType) -> Iterator[str]:
-        code = function.__code__
-        self._found_code.update(map(id, _with_inner(code)))
-        inlined = any(id(each) in self._inlined for each in _with_inner(code))
-        yield "_members({0})"
-        if inlined:
-            yield "_globals({0}.__code__, {0}.__globals__)"
-        if inlined or not is_trusted_file(code.co_filename):
-            yield from ("{0}.__defaults__", "{0}.__kwdefaults__")
-        for index, cell in enumerate(content.cell_values(function)):
-            if inlined or callable(cell):
-                yield f"{{0}}.__closure__[{index}].cell_contents"
-
-    def _parts_of_a_class(self, kind: type) -> Iterator[str]:
-        if not kind.__flags__ & content.HEAP_TYPE or kind.__module__.startswith("pybind11"):
-            return
-        yield from ("{0}.__bases__", "type({0})", "_members({0})")
-        for name, member in vars(kind).items():
-            special = name.startswith("__") and name.endswith("__")
-            if name in self.reader.names and not special:
-                yield f"vars({{0}})[{_escaped(name)}]"
-            elif special and (isinstance(member, types.FunctionType) or type(member) in _WRAPPERS):
-                if not (name == "__init__" and self._is_idle(member)):
-                    yield f"vars({{0}})[{_escaped(name)}]"
-            elif name == "__dataclass_fields__":
-                yield "_keys({0}.__dataclass_fields__)"
-
-    def _is_idle(self, function: Any) -> bool:
-        """Whether it did not run in the trace, itself or inside a decorator."""
-        reached = (
-            [function, *content.cell_values(function)] if hasattr(function, "__code__") else []
+    def _gather(self) -> None:
+        facts, output = self.facts, self._output
+        read = {each.source for each in self._trace.variables}
+        read |= {guard.originating_source for guard in output.guards}
+        placed = sorted(filter(sources.is_a_place, read), key=lambda s: (len(s.name), s.name))
+        added = [each for each in placed if self._is_installed(each)]
+        self._note_dictionaries()
+        facts.note_globals(facts.add(ROOT, "root", "globals"), self._frame.code)
+        self._add_places([each for each in placed if not self._is_installed(each)])
+        self._add_functions_globals()
+        self._add_places(
+            [s for s in added if sources.root_of(s).global_name in output.global_scope]
         )
-        return not any(id(getattr(each, "__code__", None)) in self._inlined for each in reached)
+        self._add_steps()
+        self._add_what_ran()
+        self._add_functions_globals()
+        self._check_all_was_found()
 
-    def _parts_of_an_object(self, value: Any) -> Iterator[str]:
-        yield "type({0})"
-        if (
-            held := getattr(value, "__dict__", None)
-            if not isinstance(value, torch.Tensor)
-            else None
+    def _is_installed(self, source: Any) -> bool:
+        """Whether it starts at an object that Dynamo has put among the globals."""
+        name = getattr(sources.root_of(source), "global_name", "")
+        is_gone = name.startswith("__") and name not in self._output.global_scope
+        return (name in self._output.installed_globals or is_gone) and "__builtins" not in name
+
+    def _note_dictionaries(self) -> None:
+        scope = {"L": self._output.local_scope, "G": self._output.global_scope}
+        for variable in self._variables:
+            is_read_whole = id(variable) in self.review.gone_through
+            if is_read_whole and isinstance(vars(variable).get("items"), dict) and variable.source:
+                with contextlib.suppress(Exception):  # its fact says why
+                    held = variable.source.get_value(scope, {}, weakref.WeakKeyDictionary())
+                    self.facts.gone_through.add(id(held))
+
+    def _add_places(self, placed: list[Any]) -> None:
+        facts, layouts = self.facts, self._output.input_source_to_sizes_strides
+        guarded = {guard.originating_source for guard in self._output.guards}
+        looked_at = guarded | {each.source for each in self._variables}
+        placed = [s for s in placed if s in guarded or self._counts(s, s in looked_at)]
+        places = [self._places.of(source) for source in placed]
+        for source, at in zip(placed, places, strict=True):
+            if (free := source in layouts and _free_dimensions(layouts[source])) not in (
+                False,
+                None,
+            ):
+                facts.free[facts.first(at)] = free
+        for source, at in zip(placed, places, strict=True):
+            if source in looked_at:
+                self._touched[id(facts.reader.values[at])] = facts.reader.values[at]
+        for source, at in zip(placed, places, strict=True):
+            if source in looked_at:
+                facts.open(at)
+
+    def _counts(self, source: Any, looked_at: bool) -> bool:
+        """Dynamo has a source for each key and value of a registry, whichever it has looked up."""
+        if not type(source).__name__.startswith(("Dict", "ConstDictKey")):
+            return True
+        is_a_value = looked_at and type(source).__name__.startswith("Dict")
+        holder = self.facts.reader.values[self._places.of(source.base)]
+        return is_a_value or not self.facts.is_a_registry(holder)
+
+    def _add_functions_globals(self) -> None:
+        facts = self.facts
+        for at in sorted(
+            {at for code in self._code.values() for at, _ in facts.code.get(code, ())}
         ):
-            yield "_members({0})"
-        if isinstance(value, torch.nn.Module):
-            yield "_hooks({0})"
-        if isinstance(value, enum.Enum):
-            yield "{0}._value_"
-        if id(value) in self._unsourced or isinstance(value, enum.Enum):
-            if held is None and not is_trusted_module(type(value).__module__):
-                yield "_deep({0})"
-            yield from (f"vars({{0}})[{_escaped(n)}]" for n in held or () if n in self.reader.names)
-
-    def _add_calls(self) -> None:
-        """Each is made again, as the trace would, and must give the same."""
-        for module, name in self._trace.asked_of_modules:
-            self.add(self._find(module), f"hasattr({{0}}, {_escaped(name)})")
-        getters = {
-            *torch_variables.constant_fold_functions,
-            importlib.util.find_spec,
-            importlib.metadata.version,
-        }
-        getters = set(map(id, getters))
-        for call in self._trace.folded:
-            if id(call.function) in getters:
-                # What the others give follows from the types and sizes of their arguments.
-                if (given := _arguments(call)) is not None:
-                    spec = " is None" * (call.function is importlib.util.find_spec)
-                    self.add(self._find(call.function), f"_deep({{0}}({given}){spec})")
-                elif not any(
-                    isinstance(x, variables.TensorVariable | variables.SymNodeVariable)
-                    for x in call.arguments
-                ):
-                    raise UncacheableError(f"a call of `{call.function.__name__}` cannot be saved")
-        for call in self._trace.assumed:
-            if (given := _arguments(call)) is None:
-                raise UncacheableError(
-                    f"the constant result of `{call.function.__name__}` cannot be checked"
+            if type(function := facts.reader.values[at]) is types.FunctionType:
+                facts.open(at)
+                facts.note_globals(
+                    scope := facts.add(at, "attribute", "__globals__"), function.__code__
                 )
-            parent, expected = self._find(call.function), describe(content.deep_digest(call.result))
-            self.reader.values.append(expected)
-            self.facts.append(Fact(parent, f"_deep({{0}}({given}))", False, expected))
+                # Dynamo's sources go by the name of the module, whose globals these may not be.
+                home = sys.modules.get(function.__globals__.get("__name__") or "")
+                if getattr(home, "__dict__", None) is not function.__globals__:
+                    for name in _globals_in(function.__code__):
+                        facts.open(facts.add(scope, "get", name))
 
-    def _find(self, value: Any) -> int:
-        """By a way that is known already, or else by its name."""
-        known = self.reader.values
-        if (at := self.reader.first.get(id(value))) is None:
-            at = next((at for at, each in enumerate(known) if each is value), None)
-        if at is None and isinstance(value, types.ModuleType):
-            at = self._must(ROOT, f"_import({value.__name__!r})")
-        if at is None:
-            module = getattr(value, "__module__", None) or ""
-            name = getattr(value, "__qualname__", "").replace("_VariableFunctionsClass.", "")
-            found = functools.reduce(
-                lambda x, n: getattr(x, n, None), name.split("."), sys.modules.get(module)
-            )
-            if found is not value:
-                raise UncacheableError(
-                    f"`{name or type(value).__name__}` was traced, but cannot be found again"
-                )
-            at = self.add(ROOT, f"_import({module!r}).{name}")
-        self._open(at)
-        return at
+    def _add_steps(self) -> None:
+        facts, review = self.facts, self.review
+        for module, name in review.of_modules:
+            at = facts.of_a_module(facts.find(module), name)
+            if id(facts.reader.values[at]) in self._touched:
+                facts.open(at)
+        for at, value in enumerate(list(facts.reader.values)):
+            if (
+                type(value) is types.ModuleType
+                and id(vars(value).get("__getattr__")) in self._touched
+            ):
+                facts.open(facts.add(at, "attribute", "__getattr__"))
+        for variable in self._variables:
+            if (at := self._places.known.get(variable.source, ROOT)) == ROOT:
+                continue
+            if facts.is_a_registry(facts.reader.values[at]):
+                for key in review.keys.get(id(variable), ()):
+                    facts.open(facts.look_up(at, _key_of(key)))
+            if id(variable) in review.ordered:
+                facts.add(at, "order")
+        if review.needs_hash_seed:
+            facts.add(ROOT, "hash seed")
+        for function, arguments, named in review.calls:
+            facts.open(self._call(function, arguments, named))
+        for function, arguments, named, result in self._trace.assumed:
+            # It is not called a second time here, so what it gave takes the place of that.
+            call = Fact(facts.find(function), "call", self._as_data(function, arguments, named), "")
+            facts.open(facts.add_known(call, result), through=True)
+            if any(isinstance(x, torch.Tensor) for x in torch.utils._pytree.tree_leaves(result)):
+                raise UncacheableError(f"`{function.__name__}` gives a constant tensor")
+        for kind, abstract in self._trace.subclass_checks:
+            if not any(str(each.__module__).startswith(_DYNAMOS_OWN) for each in (kind, abstract)):
+                pair = [
+                    facts.find(x) if is_foreign(x) else facts.found(x) for x in (kind, abstract)
+                ]
+                if pair[0] is not None and pair[1] is not None:
+                    facts.add(pair[0], "subclass", pair[1])
+        for value in review.whole:
+            if id(value) in facts.reader.first:
+                facts.open(facts.reader.first[id(value)], through=True)
+
+    def _call(self, function: Any, arguments: Any, named: Any) -> int:
+        return self.facts.add(
+            self._function(function), "call", self._as_data(function, arguments, named)
+        )
+
+    def _function(self, function: Any) -> int:
+        found = (at for at, value in enumerate(self.facts.reader.values) if value is function)
+        return next(found, None) or self.facts.find(function)
+
+    def _as_data(self, function: Any, arguments: Any, named: dict[str, Any]) -> list[Any]:
+        for value in (*arguments, *named.values()):
+            if type(value) is str:
+                self.facts.texts.checked(value)
+            elif type(value) not in (bool, int, type(None)):
+                raise UncacheableError(f"its call of `{function.__name__}` cannot be made again")
+        return [list(arguments), dict(named)]
+
+    def _add_what_ran(self) -> None:
+        """The program's code that Dynamo has run for real: all that it could have read counts."""
+        facts = self.facts
+        for code, scope, given in self._trace.ran.values():
+            try:
+                content.check_reads(code, scope)
+            except UncacheableError as error:
+                raise UncacheableError(f"Dynamo runs {place_of(code)}, and {error}") from None
+            names = {name for each in with_inner(code) for name in each.co_names}
+            names |= {value for value in (*given.values(), *code.co_consts) if type(value) is str}
+            for value in given.values():
+                if (at := facts.reader.first.get(id(value))) is not None:
+                    facts.open(at, through=names)
+            if used := [name for name in _globals_in(code) if name in scope]:
+                module = facts.find(sys.modules.get(scope.get("__name__", "")))
+                for name in used:
+                    facts.open(facts.add(module, "attribute", name), through=names)
 
     def _check_all_was_found(self) -> None:
-        for value in self._unsourced.values():
-            if id(value) not in self._opened:
-                self._find(value)
-        for code in self._inlined.values():
-            if is_trusted_file(code.co_filename):
-                continue
-            if id(code) not in self._found_code:
-                raise UncacheableError(
-                    f"`{code.co_qualname}` was traced, but cannot be found again"
-                )
-        builtins_read = {
-            s.index
-            for s in self._places
-            if isinstance(s, sources.DictGetItemSource) and "__builtins_dict" in s.base.name
-        }
-        for name in builtins_read & {"id", "hash"}:
-            for code in self._inlined.values():
-                if is_trusted_file(code.co_filename) or name not in content.names_in(code):
-                    continue  # before the slow test, which takes the code apart
-                if name in content.names_in(code, "LOAD_GLOBAL"):
-                    raise UncacheableError(
-                        f"`{code.co_qualname}` calls `{name}`, which differs between processes"
-                    )
-
-    def _read_without_a_source(self) -> Iterator[Any]:
+        facts = self.facts
+        made = {id(x) for each in self._variables if _is_new(each) for x in objects_of(each)}
+        for key, value in list(self._touched.items()):
+            is_code = isinstance(value, type | types.FunctionType)
+            if (
+                not facts.is_open(value)
+                and key not in made
+                and is_foreign(value if is_code else type(value), 0)
+            ):
+                facts.open(facts.find(value))
+        # Dynamo keeps one of several pieces of code that are equal.
+        known = {*with_inner(self._frame.code), *facts.code}
+        for key, code in self._code.items():
+            is_known = code in known or key in self._trace.resumptions
+            if not (is_known or is_trusted_file(code.co_filename) or _is_generated(code)):
+                raise UncacheableError(f"{place_of(code)} was traced, but cannot be found again")
+        for variable in self.review.used.values():
+            value = vars(variable).get("value")
+            if id(value) in facts.reader.first and not _is_told(value):
+                raise UncacheableError(f"it uses a `{type(value).__name__}`, which is native")
         for variable in self._variables:
-            if variable.source is None:
-                kind = type(variable)  # Dynamo's `isinstance` is slow
-                if issubclass(kind, variables.UserFunctionVariable):
-                    if id(variable.fn.__code__) in self._inlined and content.is_foreign(
-                        variable.fn, 0
-                    ):
-                        yield variable.fn
-                elif issubclass(kind, variables.UserDefinedClassVariable):
-                    yield from [variable.value] * content.is_foreign(variable.value)
-                elif issubclass(kind, variables.UserDefinedObjectVariable):
-                    is_new = "New" in type(variable.mutation_type).__name__
-                    yield from [variable.value] * (
-                        not is_new and content.is_foreign(type(variable.value))
-                    )
+            if type(text := vars(variable).get("value")) is str and " at 0x" in text:
+                raise UncacheableError("it makes text of an object's address")
 
-    def _names(self) -> set[str]:
-        names = set(_ALWAYS_LOOKED_UP)
-        for code in (inner for each in self._inlined.values() for inner in _with_inner(each)):
-            names.update(code.co_names)
-        constants = (v.value for v in self._variables if type(v) is variables.ConstantVariable)
-        names.update(each for each in constants if type(each) is str and each.isidentifier())
-        members = (getattr(v.source, "member", None) for v in self._variables)
-        return names | {each for each in members if type(each) is str}
-
-
-def _fact_of(guard: Any) -> str | None:
-    return _FACT_OF_A_GUARD.get(guard.create_fn_name())
-
-
-def _is_a_place(source: Any) -> bool:
-    """Whether it names something that is there before the frame runs."""
-    while isinstance(source, sources.ChainedSource):
-        source = source.base
-    return isinstance(
-        source, sources.LocalSource | sources.GlobalSource | sources.GlobalWeakRefSource
-    ) or (type(source).__name__ in ("ImportSource", "TorchSource", "CollectionsSource"))
-
-
-def _is_read_by_sources(value: Any) -> bool:
-    """Whether a guard on its identity says no more than the facts about its parts do."""
-    native = type(value).__module__ == "builtins" and hasattr(value, "__qualname__")
-    whole = (torch.nn.Module, torch.optim.Optimizer, enum.Enum, torch._ops.HigherOrderOperator)
-    return native or type(value) in _WRAPPERS or isinstance(value, _STRUCTURED + whole)
-
-
-def _free_dimensions(layout: Any) -> tuple[int, ...] | None:
-    fixed = all(type(n) is int for n in (*layout["size"], *layout["stride"]))
-    return None if fixed else tuple(at for at, n in enumerate(layout["size"]) if type(n) is not int)
-
-
-def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for each in code.co_consts:
-        if isinstance(each, types.CodeType):
-            yield from _with_inner(each)
-
-
-def _arguments(call: Folded) -> str | None:
-    """As source text, if all are plain constants."""
-
-    def is_plain(value: Any) -> bool:
-        if type(value) in (tuple, list):
-            return all(map(is_plain, value))
-        return type(value) in (bool, int, str, type(None), torch.dtype) or (
-            type(value) is float and abs(value) < 1e300
+    def _touched_objects(self) -> Iterator[Any]:
+        for variable in self._variables:
+            yield from objects_of(variable)
+        yield from (
+            x for x in self._trace.unsourced if type(x) not in LITERALS and not is_variable(x)
         )
 
-    if not all(each.is_python_constant() for each in (*call.arguments, *call.named.values())):
-        return None
-    given = [each.as_python_constant() for each in call.arguments]
-    named = {name: each.as_python_constant() for name, each in call.named.items()}
-    return (
-        f"*{_escaped(given)}, **{_escaped(named)}" if is_plain([*given, *named.values()]) else None
-    )
+    def _passed_on(self) -> set[Any]:
+        """The sources of numbers and texts whose values the trace has not read."""
+        symbolic = {each.source for each in self._output.shape_env.tracked_fakes or ()}
+        symbolic |= {each.base for each in symbolic if sources.is_an_alias(each)}
+        lazy = [each for each in self._trace.variables if is_lazy(each)]
+        unread = {each.source for each in lazy if not each.is_realized()}
+        unread -= {each.source for each in self._variables}
+        unread -= {each.source for each in lazy if id(each) in self.review.peeked}
+        guards = self._output.guards
+        by_value = {each.originating_source for each in guards if kind_of_guard(each) == BY_VALUE}
+        return set(map(_unaliased, symbolic | unread)) - set(map(_unaliased, by_value))
+
+    def _names(self) -> set[str]:
+        names = {*_ALWAYS_LOOKED_UP, *self.review.names}
+        for code in self._code.values():
+            names.update(name for each in with_inner(code) for name in each.co_names)
+        for value in self._touched.values():  # the marks that a program puts on things for Dynamo
+            if isinstance(value, types.FunctionType | torch.nn.Module):
+                names.update(name for name in vars(value) if "dynamo" in name)
+        for value in self._output.tracing_context.tensor_to_context.keys():  # noqa: SIM118
+            names.update(name for name in vars(value) if name.startswith("_"))
+        return names | ({"__annotations__"} if "annotation" in names else set())
+
+    def _written_names(self) -> Iterator[str]:
+        yield from (*_ALWAYS_LOOKED_UP, *self._output.import_sources.values())
+        for value in self._touched.values():
+            kind = value if issubclass(type(value), type) else type(value)
+            for each in kind.__mro__:
+                yield from (*map(str, vars(each)), each.__qualname__, str(each.__module__))
+            if type(value) is types.FunctionType:
+                yield from (value.__qualname__, str(value.__module__), *value.__code__.co_varnames)
 
 
-def _escaped(value: Any) -> str:
-    return repr(value).replace("{", "{{").replace("}", "}}")
+@contextlib.contextmanager
+def _as_before_the_trace(marked: list[Any]) -> Iterator[None]:
+    marks = [(vars(x), vars(x).pop(STATIC)) for x in marked if STATIC in vars(x)]
+    try:
+        yield
+    finally:
+        for attributes, mark in marks:
+            attributes[STATIC] = mark
 
 
-def _spelled(name: str) -> str:
-    return re.sub(r"\b[LG]\['(?:__import_)?(\w+)'\]", r"\1", name).replace("_dot_", ".")
+def _unaliased(source: Any) -> Any:
+    while sources.is_an_alias(source):
+        source = source.base
+    return source
+
+
+def _key_of(variable: Any) -> Any:
+    if is_lazy(key := realized(variable)):
+        return constant_of(key)
+    if not key.is_python_constant():
+        raise UncacheableError("it looks up an object in one of the process's registries")
+    return key.as_python_constant()
+
+
+def _globals_in(code: types.CodeType) -> list[str]:
+    return sorted({use.name for use in uses_in(code) if use.kind == "global"})
+
+
+def _free_dimensions(layout: Any) -> Any:
+    fixed = all(type(n) is int for n in (*layout["size"], *layout["stride"]))
+    return None if fixed else [at for at, n in enumerate(layout["size"]) if type(n) is not int]
+
+
+def _is_new(variable: Any) -> bool:
+    return "New" in type(variable.mutation_type).__name__
+
+
+def _is_generated(code: types.CodeType) -> bool:
+    """A named tuple's constructor follows from its fields."""
+    return code.co_filename == "<string>" and code.co_name == "<lambda>"
+
+
+def _is_told(value: Any) -> bool:
+    kind = type(value)
+    if native_base(kind) in _TOLD or isinstance(value, BaseException | enum.Enum | type):
+        return True
+    # Its description has its name or its text.
+    return callable(value) or "__entries" in vars(kind) or kind in (torch.finfo, torch.iinfo)

@@ -1,5 +1,7 @@
-"""Loads a graph's code from its entry with no trace, and so without most of Inductor."""
+"""Finds a graph's entry, and loads its code with no trace, and so without most of Inductor."""
 
+import functools
+import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -7,11 +9,26 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphkey._runtimes.torch.direct import imports
-from graphkey._runtimes.torch.inductor import seams, tuning
-from graphkey._runtimes.torch.inductor.job import GraphJob
-from graphkey._runtimes.torch.inductor.shelf import AUTOGRAD, GRAPH, Shelf
-from graphkey.plugin import Entry, UncacheableError, hex_digest
+from graphkey import plugin
+from graphkey._runtimes.torch import context, machine, operators
+from graphkey._runtimes.torch.direct import hook, imports
+from graphkey._runtimes.torch.inductor import hook as inductors_hook
+from graphkey._runtimes.torch.inductor import tuning
+from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, Artifact
+from graphkey._runtimes.torch.inductor.key import kernel_stamp
+from graphkey.plugin import (
+    Conditions,
+    Entry,
+    IndexedJob,
+    Key,
+    Mismatch,
+    ProcessCache,
+    Reason,
+    Subject,
+    UncacheableError,
+    hex_digest,
+)
+from graphkey.plugin.code import OTHER_COMPILER
 
 # Generated code imports all of Inductor's lowerings by this line, for a few of torch's functions.
 _HEAVY_IMPORT = "from torch._inductor.select_algorithm import extern_kernels\n"
@@ -19,73 +36,134 @@ _ALIGN = "from torch._inductor.{} import _align as align\n"  # and its code gene
 _DEFINED_BY_INDUCTOR = re.compile(
     r"torch\.ops\.(inductor\.(?!_alloc_from_pool)|prims\.inductor|_quantized\.)|inductor_ops\.\w+\("
 )
+_GONE = Reason("graph", "its graph has no entry for this machine and compiler")
 
 
 class Graph(NamedTuple):
-    """Where a candidate finds its graph's code."""
+    """How a candidate finds its graph's code, on any machine."""
 
-    key: str
-    autograd: str  # the name of its pickle in that entry
-    machine: str
-    kernels: list[str] | None  # the functions of torch that the code calls, if it needs no more
-
-
-def graph_of(job: GraphJob) -> Graph | None:
-    """None until the entry is whole, which for training is after the first backward pass."""
-    assert job.outcome and job.outcome.key
-    if not (names := [name for name in job.shelf.used if name.startswith(AUTOGRAD)]):
-        return None
-    code = "\n".join(graph.source_code for graph, _ in job.shelf.pickles(GRAPH))
-    known = sys.modules["torch._inductor.select_algorithm"].extern_kernels
-    kernels = sorted(set(re.findall(r"\bextern_kernels\.(\w+)", code)))
-    light = all(getattr(known, name, None) is getattr(torch, name, ()) for name in kernels)
-    light &= not _DEFINED_BY_INDUCTOR.search(code)
-    return Graph(str(job.outcome.key), names[-1], job.shelf.machine, kernels if light else None)
+    key: dict[str, str | None]  # how the graph's cheap key differs from the frame's options
+    guards: str
+    autograd: str  # PyTorch's key for its result, inside the entry
+    brought: dict[str, str]
+    portable: bool
 
 
-class _LightShelf(Shelf):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(machine=graph.machine)
-        self._kernels = graph.kernels
+def graph_of(job: Any, options: dict[str, str], guards: str) -> Graph:
+    """`options` are those of the frame. A compile adds to them, the same each time."""
+    own = {n: text for n, text in job.key.components.items() if not n.startswith("target ")}
+    differing = {n: own.get(n) for n in {**options, **own} if own.get(n) != options.get(n)}
+    del differing["namespace"]
+    texts = {name: text for name, text in differing.items() if text is not None}
+    if lost := texts.items() - plugin.without_free_text(texts).items():
+        raise UncacheableError(f"its {min(lost)[0]} is another while its graph is compiled")
+    portable = "target baseline" in job.key.components
+    return Graph(differing, guards, job.artifact.autograd_key, job.artifact.brought, portable)
 
+
+def load_graph(graph: Graph, options: dict[str, str], subject: Subject, cache: ProcessCache) -> Any:
+    """Raises Mismatch."""
+    job = _StoredGraph(graph, options, subject)
+    if (found := plugin.look_up(job, cache)) is None:
+        raise Mismatch(job.refusal)
+    return found.value
+
+
+def check_brought(graph: Graph) -> None:
+    """Raises Mismatch unless its custom operators and subclasses would be traced as they were."""
+    for name, digest in graph.brought.items():
+        try:
+            same = operators.digests_of({name: _by_name(*name.split())})[name] == digest
+        except (UncacheableError, AttributeError, KeyError):
+            same = False
+        if not same:
+            raise Mismatch(Reason("operators", f"the {name.replace('::', '.')} changed"))
+
+
+def _by_name(kind: str, place: str, name: str = "") -> Any:
+    if kind == "class":
+        return functools.reduce(getattr, name.split("."), sys.modules[place])
+    path = [*place.replace("::", ".").split("."), "default"][:3]
+    return functools.reduce(getattr, path, torch.ops)
+
+
+class _StoredGraph(IndexedJob[Callable[..., Any]]):
+    """It is only ever looked up."""
+
+    def __init__(self, graph: Graph, options: dict[str, str], subject: Subject) -> None:
+        self._graph, self._options, self.subject = graph, options, subject
+        self._compiler, self.refusal = machine.compiler(), _GONE
+
+    def cheap_key(self) -> Key:
+        merged = self._options | self._graph.key
+        components = {name: text for name, text in merged.items() if text is not None}
+        portable = self._graph.portable and self.cache.settings.target == "portable"
+        self._key = Key(
+            components | context.target(components["devices"].split(), portable=portable)
+        )
+        return self._key
+
+    def why_not(self, conditions: Conditions) -> Reason | None:
+        if self._compiler not in (None, conditions["toolchain"]):
+            return OTHER_COMPILER
+        # The frame's guards hold all that this very code assumes of sizes.
+        return None if conditions["guards"] == self._graph.guards else _GONE
+
+    def build(self, draft: Any) -> Any:
+        raise UncacheableError(_GONE.text)
+
+    def load(self, entry: Entry) -> Callable[..., Any]:
+        import torch._inductor.async_compile
+        from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+        from torch._inductor.utils import BoxedBool
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        inductors_hook.PATCHES.install()
+        hook.PATCHES.install(hook.LOADING)
+        imports.put_off()
+        (artifact := _LightArtifact(kernel_stamp(self._key, self._compiler))).fill_from(entry)
+        tuning.restore(artifact)
+        if (found := next(artifact.pickles(AUTOGRAD, self._graph.autograd), None)) is None:
+            self.refusal = Reason("backward", "its backward pass has not run yet")
+            raise Mismatch(self.refusal)
+        made, recorded = found[0], BoxedBool(torch._inductor.config.triton.cudagraphs)
+        made.guards_expr = None
+        tracing = torch._guards.TracingContext(
+            torch._subclasses.FakeTensorMode(shape_env=ShapeEnv())
+        )
+        how = {"cudagraphs": recorded, "boxed_forward_device_index": BoxedDeviceIndex(None)}
+        with (
+            artifact.in_use(),
+            torch._guards.tracing(tracing),
+            torch._inductor.config.patch(fx_graph_cache=True),
+        ):
+            boxed = made.wrap_post_compile([], made.sanitized_aot_config, how)
+
+        def forward(*inputs: Any) -> Any:
+            return boxed(list(inputs))
+
+        return torch._dynamo.disable(forward)  # type: ignore[no-any-return]
+
+
+class _LightArtifact(Artifact):
     def pickles(self, kind: str, key: str = "") -> Iterator[tuple[Any, bytes]]:
         for made, content in super().pickles(kind, key):
-            if kind == GRAPH and self._kernels is not None:
-                named = ", ".join(f"{name}=torch.{name}" for name in self._kernels)
-                line = f"import types; extern_kernels = types.SimpleNamespace({named})\n"
-                made.source_code = made.source_code.replace(_HEAVY_IMPORT, line, 1)
-                heavy, light = map(_ALIGN.format, ("codegen.memory_planning", "utils"))
-                made.source_code = made.source_code.replace(heavy, light, 1)
-                made.cache_key = f"c{hex_digest(made.source_code.encode())[:51]}"  # its file's name
+            if kind == GRAPH and (light := _lightened(made)):
+                made.source_code = light
+                made.cache_key = f"c{hex_digest(light.encode())[:51]}"  # its file's name
             yield made, content
 
 
-def load_graph(graph: Graph, entry: Entry) -> Callable[..., Any]:
-    """The frame's guards hold all that the code assumes of sizes, so none is checked here."""
-    import torch._inductor.async_compile
-    from torch._inductor.cudagraph_utils import BoxedDeviceIndex
-    from torch._inductor.utils import BoxedBool
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-    seams.install_for_loading()
-    imports.put_off()
-    (shelf := _LightShelf(graph)).fill_from(entry)
-    tuning.restore(shelf)
-    found = next(shelf.pickles(AUTOGRAD, graph.autograd.removeprefix(f"{AUTOGRAD}-")), None)
-    if found is None:
-        raise UncacheableError("its graph's entry was built anew")
-    made, recorded = found[0], BoxedBool(torch._inductor.config.triton.cudagraphs)
-    made.guards_expr = None
-    context = torch._guards.TracingContext(torch._subclasses.FakeTensorMode(shape_env=ShapeEnv()))
-    how = {"cudagraphs": recorded, "boxed_forward_device_index": BoxedDeviceIndex(None)}
-    with (
-        seams.using(shelf),
-        torch._guards.tracing(context),
-        torch._inductor.config.patch(fx_graph_cache=True),
-    ):
-        boxed = made.wrap_post_compile([], made.sanitized_aot_config, how)
-
-    def forward(*inputs: Any) -> Any:
-        return boxed(list(inputs))
-
-    return torch._dynamo.disable(forward)  # type: ignore[no-any-return]
+def _lightened(made: Any) -> str:
+    """Its code without the slow imports, if it needs nothing that they define."""
+    code: str = made.source_code
+    kernels = getattr(made, "kernels_of_torch", None)
+    if kernels is None or _DEFINED_BY_INDUCTOR.search(code):
+        importlib.import_module("torch._inductor.compile_fx")
+        return ""
+    named = ", ".join(f"{name}=torch.{name}" for name in kernels)
+    code = code.replace(
+        _HEAVY_IMPORT, f"import types; extern_kernels = types.SimpleNamespace({named})\n", 1
+    )
+    heavy, light = map(_ALIGN.format, ("codegen.memory_planning", "utils"))
+    return code.replace(heavy, light, 1)

@@ -1,7 +1,6 @@
 """Lets loaded code run without Inductor's compiler, which takes a second to import."""
 
 import builtins
-import functools
 import importlib
 import importlib.util
 import sys
@@ -10,20 +9,16 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.inductor import seams
+from graphkey._runtimes.torch.inductor.artifact import thread
 
 
-@functools.cache
 def put_off() -> None:
-    from torch._inductor.codecache import FxGraphCache
-
-    seams.replace(FxGraphCache, "cache_hit_post_compile", _after_a_hit)
     vars(torch._inductor).setdefault("__getattr__", _submodule)
 
 
-def _after_a_hit(original: Any, *arguments: Any, **named: Any) -> Any:
+def after_a_hit(original: Any, *arguments: Any, **named: Any) -> Any:
     """It imports the compiler to look for a listener, which nobody can have set before."""
-    if seams.thread.shelf is None or "torch._inductor.graph" in sys.modules:
+    if thread.artifact is None or "torch._inductor.graph" in sys.modules:
         return original(*arguments, **named)
 
     def import_lightly(name: str, *rest: Any) -> Any:

@@ -1,68 +1,75 @@
 """A frame's cheap key, and the conditions that are known before any fact is read."""
 
-import builtins
+import re
 import sys
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.utils import top_saved_tensors_hooks
 
-from graphkey._runtimes.torch import content, extensions, surroundings
-from graphkey._runtimes.torch.direct.candidate import Frame
-from graphkey._runtimes.torch.direct.facts import code_changed
-from graphkey._runtimes.torch.inductor.key import machine, options
-from graphkey._runtimes.torch.settings import DYNAMOS, changed_settings
+from graphkey._runtimes.torch import context, extensions, operators, release
+from graphkey._runtimes.torch.direct.reading import Frame
+from graphkey._runtimes.torch.naming import function_name, place_of
 from graphkey.plugin import Key, UncacheableError, __version__, differences, hex_digest
+from graphkey.plugin.code import code_digest
 
-TABLES = "Inductor's lowerings or decompositions"
+_FORMAT = 2  # of a candidate
+# Inductor's tables as they were when a trace first imported them, so with nothing of the program's.
+pristine_tables: list[list[str | None]] = []
 
 
-def cheap_key(frame: Frame, name: str, *, portable: bool) -> Key:
+def cheap_key(frame: Frame, name: str) -> Key:
     """Frames whose candidates are listed together. An edit leaves it as it is, and so is named."""
+    python = f"{sys.implementation.name} {sys.version.split()[0]}"
     return Key(
         {
-            "backend": "inductor",
-            "trace of": f"{frame.scope.get('__name__')} {frame.code.co_qualname} {name}",
-            "version": surroundings.torch_build(),
-            "revision": f"graphkey {__version__}, Python {sys.version.split()[0]}",
-            **{f"target {n}": text for n, text in machine(_devices(), portable=portable).items()},
+            "trace of": f"{frame.scope.get('__name__')} {function_name(frame.code)} {name}",
+            "version": release.torch_build(),
+            "revision": f"{_FORMAT}, graphkey {__version__}, {python}",
         },
-        {"name": name.replace("graph", "trace", 1)},
+        {"name": f"the trace of {name}"},
     )
 
 
-def conditions(frame: Frame, sizes_seen: Any, *, whole_graph: bool) -> dict[str, str]:
-    """Raises UncacheableError where the program's own code is at work outside the frame."""
+def options() -> dict[str, str]:
+    """The very ones that a graph's key has. Raises UncacheableError."""
     modes = torch.overrides._get_current_function_mode_stack()
     if any(type(mode) is not torch.utils._device.DeviceContext for mode in modes):
         raise UncacheableError("a torch function mode is active")
+    if torch._C._len_torch_dispatch_stack():
+        raise UncacheableError("a torch dispatch mode is active")
     if torch._C._are_functorch_transforms_active() or _has_traced_hooks():
         raise UncacheableError("a transform or a hook for saved tensors is active")
     if torch.fx.traceback.current_meta.get("custom"):
         raise UncacheableError("an annotation for the graph's nodes is active")
-    if extensions.has_patched_torch() or extensions.has_foreign_decompositions():
-        raise UncacheableError("the program has changed what one of torch's operators does")
-    hiding = [n for n in content.names_in(frame.code) if n in frame.scope and n in vars(builtins)]
-    chosen = options(_devices()) | changed_settings(modules=DYNAMOS)
+    operators.check_torchs_own()
+    return context.options(
+        ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"], of_a_trace=True
+    )
+
+
+def of_the_call(frame: Frame, sizes_seen: Any, *, whole_graph: bool) -> dict[str, str]:
+    state, code = torch._C._dynamo.guards.GlobalStateGuard().__getstate__(), frame.code
+    nameless = code.replace(co_name="")  # after a graph break, the name has a line's number
     return {
-        "code": f"{content.code_digest(frame.code)} {hiding}",
-        "torch's source": surroundings.source_digest(),
+        "code": hex_digest(code_digest(nameless).encode() + code.co_linetable),
         "sizes": hex_digest(ascii(sorted(sizes_seen.items())).encode()),
-        "option fullgraph": f"{whole_graph} {torch._dynamo.utils._get_error_on_graph_break()}",
+        "option fullgraph": str(whole_graph),
+        "option error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
         "option forward AD": str(torch.autograd.forward_ad._current_level),
-        **{f"option {name}": text for name, text in chosen.items()},
-        "option global state": hex_digest(
-            torch._C._dynamo.guards.GlobalStateGuard().__getstate__().encode()
-        ),
+        "option a GPU is present": str(torch.accelerator.is_available()),
+        "option torch's global state": hex_digest(state.encode()),
+        "option the profiler": str(torch.autograd._profiler_enabled()),
+        "option DDP's buckets": _buckets(),
     }
 
 
 def why_not(old: dict[str, str], new: dict[str, str], frame: Frame) -> str:
-    if old["sizes"] != new["sizes"] and old["code"] == new["code"]:
-        return ""  # it is for another of this frame's compiles
     if old["code"] != new["code"]:
-        return code_changed(frame.code)
-    return differences(old, new)[0].text
+        return f"{place_of(frame.code)} changed"
+    if old["sizes"] != new["sizes"]:
+        return "it was called with other sizes before this"
+    texts = [reason.text.removeprefix("option ") for reason in differences(old, new)]
+    return re.sub(r": (digest )?[0-9a-f]{12} -> .*", " changed", texts[0])
 
 
 def tables() -> list[str | None]:
@@ -74,12 +81,12 @@ def tables() -> list[str | None]:
     ]
 
 
-def _devices() -> list[str]:
-    return [
-        "cpu",
-        *([f"cuda:{torch.cuda.current_device()}"] if torch.cuda.is_initialized() else []),
-    ]
+def _buckets() -> str:
+    """Dynamo splits a graph by them while a `DistributedDataParallel` runs."""
+    active = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    return str(active and active.bucket_bytes_cap)
 
 
 def _has_traced_hooks() -> bool:
-    return any(isinstance(hook, torch.fx.GraphModule) for hook in top_saved_tensors_hooks() or ())
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return any(isinstance(hook, torch.fx.GraphModule) for hook in hooks or ())

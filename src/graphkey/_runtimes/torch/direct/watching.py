@@ -1,123 +1,224 @@
-"""Looks on while Dynamo traces a frame, and notes what its guards do not say."""
+"""Looks on while Dynamo traces a frame, and notes each step that it takes.
 
+Python tells a trace function of every call. That shows Dynamo's operations without wrapping any,
+and also the program's code that Dynamo runs for real, which it does not interpret or guard.
+"""
+
+import abc
 import contextlib
-import functools
+import os
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from torch._dynamo import guards, resume_execution, variables
-from torch._dynamo.variables import functions
+import torch
+from torch._dynamo import variables
 
-from graphkey._runtimes.torch.inductor.job import GraphJob
-from graphkey._runtimes.torch.inductor.seams import replace
+from graphkey import plugin
+from graphkey._runtimes.torch.content import TORCH_FOLDER, is_trusted_file, is_trusted_module
+from graphkey._runtimes.torch.direct.coverage import OPERATIONS
+from graphkey.plugin import UncacheableError
 
-_ASKING = {"call_obj_hasattr", "var_getattr", "getattro_impl", "tp_getattro_impl"}
+Handler = Callable[["Trace", types.FrameType], Any]
+_DYNAMO = os.path.join(TORCH_FOLDER, "_dynamo", "")
+_GRAPHKEY = os.path.dirname(os.path.dirname(plugin.__file__)) + os.sep
+# Torch calls these for its own work.
+_ITS_LIBRARIES = ("numpy", "mpmath", "triton", "optree", "networkx", "namedtuple_")
+# No trace depends on what happens inside these: by their files and names.
+_ASIDE = {("__init__.py", "Logger.handle"), ("warnings.py", "_showwarnmsg")}
 
 
-class Folded(NamedTuple):
-    """A call that Dynamo made while it traced, and whose result it took for a constant."""
-
-    function: Any
-    arguments: Any  # as Dynamo's variables
-    named: Any
-    result: Any = None  # of one that the program has declared constant
+class Step(NamedTuple):
+    variable: Any
+    method: str
+    given: tuple[Any, ...]  # the arguments after Dynamo's translator
+    within: "Step | None"  # the call or method that Dynamo was working on
 
 
 class Trace:
-    def __init__(self, guarded: Callable[[Any], None]) -> None:
-        """`guarded` gets Dynamo's output graph, while all that it refers to is still there."""
-        self.guarded = guarded
-        self.modules_before = set(sys.modules)
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.globals_before = set(scope)
         self.variables: list[Any] = []
-        self.assumed: list[Folded] = []
-        self.folded: list[Folded] = []
-        self.asked_of_modules: dict[tuple[Any, str], None] = {}
+        self.steps: list[Step] = []
+        self.results: dict[int, Any] = {}  # of each call that Dynamo supports, by its step's id
+        self.unsourced: list[Any] = []  # the objects that it wrapped without knowing a way to them
+        self.ran: dict[int, tuple[types.CodeType, dict[str, Any], dict[int, Any]]] = {}
+        self.subclass_checks: dict[tuple[type, type], None] = {}
+        self.imported: list[str] = []
+        self.marked: list[Any] = []  # the tensors whose addresses Dynamo has declared static
+        self.assumed: list[tuple[Any, Any, Any, Any]] = []  # function, arguments, keywords, result
         self.resumptions: dict[int, tuple[types.CodeType, Any, Any]] = {}  # by the new code's id
-        self.jobs: list[GraphJob] = []
+        self.interrupted = False
+        self._call: Step | None = None
+        self._aside = 0
+        self._tracer: Any = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        if sys.gettrace() is not None:
+            raise UncacheableError("a debugger or a coverage tool is watching this thread")
+        handlers = _handlers
+
+        def on_call(frame: types.FrameType, event: str, _: Any) -> Any:
+            handler = handlers.get(id(frame.f_code), _classify)
+            return handler(self, frame) if handler and not self._aside else None
+
+        self._tracer = on_call
+        sys.settrace(on_call)
+        try:
+            yield
+        finally:
+            self._stop()
+            self._tracer = None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        if self._tracer is None:
+            yield
+            return
+        self._stop()
+        tracer, self._tracer = self._tracer, None
+        try:
+            yield
+        finally:
+            self._tracer = tracer
+            sys.settrace(tracer)
+
+    def _stop(self) -> None:
+        """Python takes off a trace function that has raised, as at the limit of recursion."""
+        self.interrupted |= sys.gettrace() is not self._tracer
+        if sys.gettrace() is self._tracer:
+            sys.settrace(None)
 
 
-class _Thread(threading.local):
-    trace: Trace | None = None
+_handlers: dict[int, Handler | None] = {}
+_classified: list[types.CodeType] = []  # so that no other code gets one of those ids
+_PROTOCOL = frozenset(n for n, v in vars(variables.VariableTracker).items() if callable(v))
 
 
-_thread = _Thread()
+def _classify(trace: Trace, frame: types.FrameType) -> Any:
+    _classified.append(code := frame.f_code)
+    handler = _handlers[id(code)] = _handler_for(code, str(frame.f_globals.get("__name__", "")))
+    return handler and handler(trace, frame)
 
 
-@contextlib.contextmanager
-def watching(trace: Trace) -> Iterator[None]:
-    _install()
-    before, _thread.trace = _thread.trace, trace
-    try:
-        yield
-    finally:
-        _thread.trace = before
+def _handler_for(code: types.CodeType, module: str) -> Handler | None:
+    file, name = code.co_filename, code.co_name
+    if file.startswith(_DYNAMO):
+        if code.co_qualname in _OF_DYNAMO:
+            return _OF_DYNAMO[code.co_qualname]
+        is_an_operation = name in OPERATIONS or (name in _PROTOCOL and name[:2] != "__")
+        if is_an_operation and code.co_varnames[:1] == ("self",):
+            if OPERATIONS.get(name) == "bookkeeping":
+                return None
+            return _call if name in ("call_function", "call_method") else _operation
+        return None
+    if name == "_find_and_load" and "importlib" in file:
+        return _import
+    if module == "abc" and name in ("__instancecheck__", "__subclasscheck__"):
+        return _subclass_check
+    if name == "__del__" or (os.path.basename(file), code.co_qualname) in _ASIDE:
+        return _set_aside
+    is_own = is_trusted_file(file) or file.startswith(_GRAPHKEY) or is_trusted_module(module)
+    # Dynamo and FX compile code of their own, with no module.
+    is_generated = not module and file.startswith("<")
+    return None if is_own or is_generated or module.startswith(_ITS_LIBRARIES) else _programs_code
 
 
-@functools.cache
-def _install() -> None:
-    start = variables.VariableTracker.__init__
-
-    @functools.wraps(start)
-    def note_variable(variable: Any, *arguments: Any, **named: Any) -> None:
-        start(variable, *arguments, **named)
-        if trace := _thread.trace:
-            trace.variables.append(variable)
-
-    variables.VariableTracker.__init__ = note_variable
-    replace(guards.CheckFunctionManager, "__init__", _guarded)
-    replace(functions, "invoke_and_store_as_constant", _assumed)
-    replace(resume_execution.ContinueExecutionCache, "lookup", _resumed)
-    for kind in (variables.TorchInGraphFunctionVariable, variables.SkipFunctionVariable):
-        replace(kind, "call_function", _called)
-    # Dynamo has no guard for what a module lacks. The method's name depends on its release.
-    for name in vars(variables.PythonModuleVariable).keys() & _ASKING:
-        replace(variables.PythonModuleVariable, name, _asked)
-    GraphJob.observers.append(_job_began)
+def _step(trace: Trace, frame: types.FrameType) -> Step | None:
+    code, given = frame.f_code, frame.f_locals
+    if not issubclass(type(variable := given["self"]), variables.VariableTracker):
+        return None
+    names = code.co_varnames[1 : code.co_argcount]
+    arguments = tuple(given.get(name) for name in names if name != "tx")
+    trace.steps.append(step := Step(variable, code.co_name, arguments, trace._call))
+    return step
 
 
-def _job_began(job: GraphJob) -> None:
-    if _thread.trace:
-        job.postponed = []
-        _thread.trace.jobs.append(job)
+def _operation(trace: Trace, frame: types.FrameType) -> None:
+    _step(trace, frame)
 
 
-def _guarded(original: Any, manager: Any, code: Any, output: Any, *rest: Any, **named: Any) -> None:
-    original(manager, code, output, *rest, **named)
-    if _thread.trace:
-        _thread.trace.guarded(output)
+def _call(trace: Trace, frame: types.FrameType) -> Any:
+    if (step := _step(trace, frame)) is None:
+        return None
+    # Dynamo takes items out of these as it goes.
+    copied = tuple(each.copy() if type(each) in (list, dict) else each for each in step.given)
+    trace.steps[-1] = trace._call = step = step._replace(given=copied)
+    raised: list[Any] = [None]
+
+    def on_event(frame: types.FrameType, event: str, value: Any) -> Any:
+        if event == "exception":
+            raised[0] = value[0]
+        elif event == "return":
+            trace._call = step.within
+            # A call that Dynamo gives up on is left to Python, each time that the frame runs.
+            if value is not None or raised[0] is not torch._dynamo.exc.Unsupported:
+                trace.results[id(step)] = value
+        return on_event
+
+    frame.f_trace_lines = False
+    return on_event
 
 
-def _assumed(original: Any, tx: Any, function: Any, name: str, arguments: Any, named: Any) -> Any:
-    results = []
+def _set_aside(trace: Trace, frame: types.FrameType) -> Any:
+    def on_event(frame: types.FrameType, event: str, value: Any) -> Any:
+        trace._aside -= event == "return"
+        return on_event
 
-    def noting(*given: Any, **more: Any) -> Any:
-        results.append(function(*given, **more))
-        return results[-1]
-
-    made = original(tx, noting, name, arguments, named)
-    if _thread.trace:
-        _thread.trace.assumed.append(Folded(function, arguments, named, results[-1]))
-    return made
+    trace._aside += 1
+    frame.f_trace_lines = False
+    return on_event
 
 
-def _called(original: Any, variable: Any, tx: Any, arguments: Any, named: Any) -> Any:
-    result = original(variable, tx, arguments, named)
-    if _thread.trace and not isinstance(result, variables.TensorVariable):
-        _thread.trace.folded.append(Folded(variable.value, arguments, named))
-    return result
+def _import(trace: Trace, frame: types.FrameType) -> Any:
+    caller = frame.f_back
+    while caller and "importlib" in caller.f_code.co_filename:
+        caller = caller.f_back
+    if caller and caller.f_code.co_name == "IMPORT_NAME":
+        trace.imported.append(frame.f_locals["name"])
+    return _set_aside(trace, frame)
 
 
-def _asked(original: Any, variable: Any, tx: Any, name: str, *rest: Any) -> Any:
-    if _thread.trace:
-        _thread.trace.asked_of_modules[variable.value, name] = None
-    return original(variable, tx, name, *rest)
+def _subclass_check(trace: Trace, frame: types.FrameType) -> Any:
+    """Any class can be registered with an abstract one, which shows on neither."""
+    abstract, asked = (frame.f_locals[name] for name in frame.f_code.co_varnames[:2])
+    kind = type(asked) if frame.f_code.co_name == "__instancecheck__" else asked
+    if isinstance(abstract, abc.ABCMeta) and isinstance(kind, type):
+        trace.subclass_checks[kind, abstract] = None
+    return _set_aside(trace, frame)
 
 
-def _resumed(original: Any, cache: Any, code: Any, *arguments: Any, **named: Any) -> Any:
-    made = original(cache, code, *arguments, **named)
-    if _thread.trace:
-        _thread.trace.resumptions[id(made)] = code, arguments, named
-    return made
+def _programs_code(trace: Trace, frame: types.FrameType) -> Any:
+    code, given = frame.f_code, frame.f_locals
+    first = given.get(code.co_varnames[0]) if code.co_argcount else None
+    # What a module makes when it is asked for an attribute is asked for again.
+    if code.co_name == "__getattr__" and (
+        code.co_qualname == code.co_name or issubclass(type(first), types.ModuleType)
+    ):
+        return _set_aside(trace, frame)
+    _, _, values = trace.ran.setdefault(id(code), (code, frame.f_globals, {}))
+    values.update({id(value): value for value in given.values()})
+    return None
+
+
+def _made(trace: Trace, frame: types.FrameType) -> None:
+    trace.variables.append(frame.f_locals["self"])
+
+
+def _wrapped(trace: Trace, frame: types.FrameType) -> None:
+    trace.unsourced.append(frame.f_locals["value"])
+
+
+def _marked(trace: Trace, frame: types.FrameType) -> None:
+    tensor = frame.f_locals[frame.f_code.co_varnames[0]]
+    if isinstance(tensor, torch.Tensor) and "_dynamo_static_input_type" not in vars(tensor):
+        trace.marked.append(tensor)
+
+
+_OF_DYNAMO: dict[str, Handler] = {
+    "VariableTracker.__init__": _made,
+    "SourcelessBuilder.create": _wrapped,
+    "mark_static_address": _marked,
+}

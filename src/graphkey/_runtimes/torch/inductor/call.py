@@ -1,10 +1,9 @@
-"""One call of AOTAutograd, which is made once to learn its key and once to get its code."""
+"""The call with which Inductor hands one of Dynamo's graphs to AOTAutograd."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
 
 
 class Call:
@@ -19,7 +18,7 @@ class Call:
         )
         self.graph = module.gm if isinstance(module, torch._dynamo.utils.GmWrapper) else module
         if passes := named.get("pre_grad_passes"):
-            done: list[Any] = []
+            done: list[Any] = []  # they change the graph in place, and a call may be made again
 
             def once(*arguments: Any) -> Any:
                 done[:] = done or [passes(*arguments)]
@@ -40,6 +39,21 @@ class Call:
         values = [*self.inputs, *(node.meta.get("example_value") for node in self.nodes())]
         return sorted({str(x.device) for x in values if isinstance(x, torch.Tensor)} - {"meta"})
 
+    def fakes(self) -> list[Any]:
+        """The inputs with their sizes and none of their values, as AOTAutograd will see them."""
+        context = torch._guards.TracingContext.get()
+        mode, known = context.fake_mode, context.tensor_to_context
+
+        def fake(x: Any) -> Any:
+            if not isinstance(x, torch.Tensor) or isinstance(x, torch._subclasses.FakeTensor):
+                return x
+            if x not in known:
+                return mode.from_tensor(x, static_shapes=self.named.get("ignore_shape_env"))
+            how = {"symbolic_context": known[x], "source": known[x].tensor_source, "trace": False}
+            return mode.from_tensor(x, static_shapes=False, **how)
+
+        return [*map(fake, self.inputs)]
+
     def holds_tensors(self) -> bool:
         """Whether its function takes more than its inputs: a module's weights, or a list."""
         held = (*self.graph.parameters(), *self.graph.buffers())
@@ -52,7 +66,8 @@ class Call:
 
     def guards(self) -> str:
         """All that is assumed of those by now, as an expression."""
-        sizes = self.sizes()
+        if not (sizes := self.sizes()):
+            return ""
         known = sizes[0].node.shape_env
         return known.produce_guards_expression(sizes, guards=known.get_pruned_guards(sizes)) or ""
 
@@ -61,11 +76,3 @@ class Call:
         sizes = self.sizes()
         hints = [size.node.hint for size in sizes]
         return not guards or bool(sizes[0].node.shape_env.evaluate_guards_expression(guards, hints))
-
-
-def frame_being_traced() -> Any:
-    """Dynamo's translator for it, or None."""
-    try:
-        return InstructionTranslator.current_tx()
-    except AttributeError:
-        return None

@@ -1,73 +1,67 @@
-"""The key of one of Dynamo's graphs: PyTorch's own, and what that leaves out."""
+"""The cheap key of one of Dynamo's graphs. Inside the entry, PyTorch's own keys must match too."""
 
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch import extensions, surroundings
-from graphkey._runtimes.torch.content import tensor_digest
+from graphkey._runtimes.torch import context, extensions
 from graphkey._runtimes.torch.inductor.call import Call
-from graphkey._runtimes.torch.settings import changed_settings
-from graphkey.plugin import Key, Reason, cpu, differences, float_mode, hex_digest, on_baseline
+from graphkey._runtimes.torch.inductor.graph import GraphText
+from graphkey.plugin import Key, Reason, differences, hex_digest
 
 _MOST_INPUTS_NAMED = 16
 _PARTS_OF_AN_INPUT = ("type", "shape", "strides", "device", "gradient")
 
 
-def key_for(call: Call, fakes: list[Any], own: str | None, name: str, *, portable: bool) -> Key:
-    """`own` is AOTAutograd's key. Without it, only the keys inside the entry are exact."""
-    devices = call.devices()
-    tensors = [x for x in fakes if isinstance(x, torch.Tensor)]
-    nodes = reversed(call.graph.graph.find_nodes(op="placeholder"))
-    given = (x for x, node in zip(reversed(fakes), nodes, strict=False) if not _is_a_weight(node))
-    inputs = [x for x in given if isinstance(x, torch.Tensor)][::-1][:_MOST_INPUTS_NAMED]
-    code = hex_digest(_without_addresses("\n".join(g.code for g in call.graphs())).encode())
+def key_for(call: Call, name: str, *, portable: bool) -> Key:
+    devices, nodes = call.devices(), call.graph.graph.find_nodes(op="placeholder")
+    seen = [node.meta.get("example_value", x) for node, x in zip(nodes, call.inputs, strict=False)]
+    tensors = [(n, x) for n, x in zip(nodes, seen, strict=False) if isinstance(x, torch.Tensor)]
+    inputs = [x for node, x in tensors if not _is_a_weight(node)][:_MOST_INPUTS_NAMED]
     structure = hex_digest(" ".join(_operation(node) for node in call.nodes()).encode())
     components = {
-        "graph": own or code,
+        "graph": GraphText(call.graph).digest,
         "operators": structure,
-        "tensors": hex_digest(" ".join(map(_described, tensors)).encode()),
+        "tensors": hex_digest(" ".join(_described(x) for _, x in tensors).encode()),
         **{f"input {at}": _described(x) for at, x in enumerate(inputs)},
-        **({"constants": constants} if (constants := _constants(call)) else {}),
-        "version": surroundings.torch_build(),
+        "shared memory": hex_digest(ascii(sharing(call.inputs)).encode()),
+        # Stored code comes with all that was assumed of its sizes, which must be this trace's own.
+        "sizes": hex_digest(call.guards().encode()) if call.sizes() else "fixed",
+        "devices": " ".join(devices),
         "lowerings": extensions.lowering_table(),
         "decompositions": extensions.table_digest(call.named.get("decompositions") or {}),
-        **{f"option {name}": text for name, text in options(devices).items()},
-        **{f"target {name}": text for name, text in machine(devices, portable=portable).items()},
+        **context.options(devices),
+        **context.target(devices, portable=portable),
     }
     return Key(components, {"name": name, "structure": structure})
 
 
-def options(devices: list[str]) -> dict[str, str]:
-    return {
-        **surroundings.global_modes(devices),
-        **changed_settings(),
-        **extensions.keyed_extensions(),
-        "gradients": str(torch.is_grad_enabled()),
-        "cache_key_tag": str(torch.compiler.config.cache_key_tag),
-    }
+def sharing(inputs: list[Any]) -> list[tuple[int, int]]:
+    """Pairs of the positions of two inputs that are views of one memory."""
+    first: dict[int, int] = {}
+    places = (
+        (first.setdefault(x.untyped_storage()._cdata, at), at)
+        for at, x in enumerate(inputs)
+        if isinstance(x, torch.Tensor) and torch._C._has_storage(x)
+    )
+    return [(one, other) for one, other in places if one != other]
 
 
-def machine(devices: list[str], *, portable: bool) -> dict[str, str]:
-    """The kernels are modules of this Python, and link to these libraries."""
-    return {
-        **(on_baseline() if portable else cpu()),
-        **float_mode(),
-        **surroundings.linked_libraries(),
-        **surroundings.gpus(devices),
-        "python": f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}",
-    }
+def kernel_stamp(key: Key, compiler: str | None) -> str:
+    """What Inductor leaves out of the names of the libraries in its own folder."""
+    machine = {n: text for n, text in key.components.items() if n.startswith(("target ", "torch"))}
+    return hex_digest(f"{machine} {compiler} {sys.version}".encode())
 
 
 def explained(old: Mapping[str, str], new: Mapping[str, str]) -> list[Reason]:
     changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
-    if ("sizes" in old) != ("sizes" in new):
-        return [
-            Reason("shapes", "its sizes vary now" if "sizes" in new else "its sizes are fixed now")
-        ]
+    if "devices" not in old:
+        return [Reason("revision", "an earlier graphkey could get this kind of entry wrong")]
+    if (old["sizes"] == "fixed") != (new["sizes"] == "fixed"):
+        how = "are fixed" if new["sizes"] == "fixed" else "vary"
+        return [Reason("shapes", f"its sizes {how} now")]
     if "operators" in changed:
         return [Reason("architecture", "the function was traced to other operators than before")]
     inputs = [name for name in changed if name.startswith("input ") and name in old and name in new]
@@ -75,15 +69,20 @@ def explained(old: Mapping[str, str], new: Mapping[str, str]) -> list[Reason]:
     for name in inputs:
         parts = zip(_PARTS_OF_AN_INPUT, old[name].split(), new[name].split(), strict=True)
         part, before, after = next(each for each in parts if each[1] != each[2])
-        text = f"{name} changed from {before} to {after}"
-        found.append(Reason("shapes", text + " in its strides" * (part == "strides")))
-    vague = ("graph", "tensors", "sizes", *inputs)
+        where = " in its strides" if part == "strides" else ""
+        found.append(Reason("shapes", f"{name} changed from {before} to {after}{where}"))
+    vague = (*_VAGUE, *inputs, *(_OF_A_RELEASE if "version" in changed else ()))
     found += differences(*({n: t for n, t in key.items() if n not in vague} for key in (old, new)))
-    if found or "graph" not in changed:
-        return found or [Reason("shapes", "the stored code assumed other sizes")]
-    if "tensors" in changed:
-        return [Reason("shapes", "a weight or a later input has another type or shape")]
-    return [Reason("options", "a constant of the graph or a custom pass changed")]
+    return found or [reason for name, reason in _VAGUE.items() if name in changed][:1]
+
+
+_OF_A_RELEASE = ("torch's source", "torch's operators", "lowerings", "decompositions")
+_VAGUE = {
+    "tensors": Reason("shapes", "a weight or a later input has another type or shape"),
+    "shared memory": Reason("shapes", "other inputs share their memory now"),
+    "sizes": Reason("shapes", "the trace assumes something else of its sizes"),
+    "graph": Reason("options", "a constant of the graph, or a mark on one of its tensors, changed"),
+}
 
 
 def _described(tensor: Any) -> str:
@@ -104,13 +103,3 @@ def _is_a_weight(node: Any) -> bool:
 
 def _operation(node: Any) -> str:
     return getattr(node.target, "__name__", str(node.target)) if node.op.startswith("call") else ""
-
-
-def _without_addresses(code: str) -> str:
-    return re.sub(r"\d{12,}|0x[0-9a-f]{9,}", "", code)
-
-
-def _constants(call: Call) -> str:
-    """Tensors that are no inputs are compiled in, and AOTAutograd keys only their shapes."""
-    held = (x for each in call.graphs() for x in vars(each).values() if isinstance(x, torch.Tensor))
-    return (text := " ".join(map(tensor_digest, held))) and hex_digest(text.encode())

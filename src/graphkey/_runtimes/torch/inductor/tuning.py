@@ -1,6 +1,5 @@
 """What Triton's kernels choose when they first run. Inductor keeps that in files beside them."""
 
-import functools
 import os
 import re
 import shutil
@@ -10,15 +9,15 @@ from typing import Any
 
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-from graphkey._runtimes.torch.inductor.shelf import GRAPH, TUNING, Shelf
+from graphkey._runtimes.torch.inductor.artifact import GRAPH, TUNING, Artifact
 
-# The folders of each shelf's kernels, and what to call when the shelf has gained a file.
-_watched: weakref.WeakKeyDictionary[Shelf, tuple[set[str], Any]] = weakref.WeakKeyDictionary()
+# The folders of each artifact's kernels, and what to call when the artifact has gained a file.
+_watched = weakref.WeakKeyDictionary[Artifact, tuple[set[str], Any]]()
 
 
-def restore(shelf: Shelf) -> None:
+def restore(artifact: Artifact) -> None:
     """A file's name is a digest of its kernel, so it can be meant for no other."""
-    for name, path in shelf.files(TUNING).items():
+    for name, path in artifact.files(TUNING).items():
         place = os.path.join(cache_dir(), name.removeprefix(f"{TUNING}/"))
         if not os.path.exists(place):
             os.makedirs(os.path.dirname(place), exist_ok=True)
@@ -26,27 +25,17 @@ def restore(shelf: Shelf) -> None:
             os.replace(partial, place)
 
 
-def watch(shelf: Shelf, keep: Callable[[], None]) -> None:
-    sources = "\n".join(graph.source_code for graph, _ in shelf.pickles(GRAPH))
+def watch(artifact: Artifact, keep: Callable[[], None]) -> None:
+    sources = "\n".join(graph.source_code for graph, _ in artifact.pickles(GRAPH))
     if folders := set(re.findall(r"(?m)^# kernel path: .*?(\w+)[/\\]\w+\.py$", sources)):
-        _install()
-        _watched[shelf] = folders, weakref.WeakMethod(keep)
+        _watched[artifact] = folders, weakref.WeakMethod(keep)
 
 
-@functools.cache
-def _install() -> None:
-    from torch._inductor.runtime.autotune_cache import AutotuneCache
-
-    plain = AutotuneCache.save
-
-    @functools.wraps(plain)
-    def save(cache: Any, *arguments: Any, **named: Any) -> None:
-        plain(cache, *arguments, **named)
-        if cache.local_cache:
-            folder, file = (path := cache.local_cache[1]).split(os.sep)[-2:]
-            for shelf, (folders, keep) in list(_watched.items()):
-                if folder in folders and (alive := keep()):
-                    shelf.added[f"{TUNING}/{folder}/{file}"] = path
-                    alive()
-
-    AutotuneCache.save = save
+def save(original: Any, cache: Any, *arguments: Any, **named: Any) -> None:
+    original(cache, *arguments, **named)
+    if cache.local_cache:
+        folder, file = (path := cache.local_cache[1]).split(os.sep)[-2:]
+        for artifact, (folders, keep) in list(_watched.items()):
+            if folder in folders and (alive := keep()):
+                artifact.added[f"{TUNING}/{folder}/{file}"] = path
+                alive()

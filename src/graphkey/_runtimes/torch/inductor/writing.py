@@ -7,22 +7,23 @@ import torch
 from torch.fx._graph_pickler import GraphPickler, Options
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from graphkey._runtimes.torch import operators
 from graphkey._runtimes.torch.inductor.call import Call
+from graphkey._runtimes.torch.inductor.graph import NOTES
 from graphkey.plugin import UncacheableError, one_line
 
 # The rest of a node's notes refer to the program: its tensors, classes and files.
-_NOTES = frozenset(
-    "custom recompute ac_graph_id tensor_dict unbacked_bindings partitioner_tag is_wrapped".split()
-)
+_NOTES = frozenset([*NOTES, "ac_graph_id", "unbacked_bindings"])
 
 
-def graph_bytes(call: Call, fakes: list[Any]) -> bytes:
-    """`fakes` are the inputs as AOTAutograd sees them."""
+def graph_bytes(call: Call) -> bytes:
+    if call.holds_tensors() or operators.brought_by(call.nodes(), call.inputs):
+        raise UncacheableError("its graph runs code of the program's, which another process lacks")
     known = torch._guards.TracingContext.get().fake_mode.shape_env
     options = Options(ops_filter=None, node_metadata_key_filter=_NOTES.__contains__)
     try:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            return bytes(GraphPickler.dumps((known, _bare(call.graph), fakes), options))
+            return bytes(GraphPickler.dumps((known, _bare(call.graph), call.fakes()), options))
     except Exception as error:
         raise UncacheableError(
             f"its graph cannot be written down: {one_line(error, 200)}"

@@ -4,6 +4,7 @@ A setting follows from torch's build and some variables, unless the program has 
 program that has changed one has imported it.
 """
 
+import contextlib
 import functools
 import importlib
 import os
@@ -11,12 +12,13 @@ import re
 import sys
 import types
 from collections.abc import Collection, Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.content import deep_digest, is_foreign
-from graphkey._runtimes.torch.extensions import UnkeyedExtensionError
+from graphkey._runtimes.torch.content import is_foreign
+from graphkey._runtimes.torch.extensions import extension_digest
 from graphkey.plugin import (
     BASELINE,
     UncacheableError,
@@ -30,29 +32,53 @@ from graphkey.plugin import (
 
 ON_BASELINE = {"cpp.march": BASELINE, "cpp.simdlen": 256, "cpp.dynamic_threads": True}
 _FIRST_TORCH_WITH_A_BASELINE = "2.13"
-_MODULES = {"": "torch._inductor.config", "functorch.": "torch._functorch.config"}
-DYNAMOS = {
+_MODULES = {
+    "": "torch._inductor.config",
+    "comms.": "torch._inductor.config_comms",
+    "functorch.": "torch._functorch.config",
+    "distributed.": "torch.distributed.config",
+}
+EVERY_MODULE = _MODULES | {
     "dynamo.": "torch._dynamo.config",
     "compiler.": "torch.compiler.config",
     "shapes.": "torch.fx.experimental._config",
 }
-# They say where and with what to compile, or what to log and cache, and the code is the same.
-IGNORED_SETTINGS = (
-    "trace.", "compile_threads", "worker_", "quiesce_async_compile", "cpp.cxx", "fx_graph_",
-    "autotune_local_cache", "autotune_remote_cache", "bundle", "force_disable_caches",
-    "aot_inductor.metadata", "aot_inductor.output_path", "aot_inductor.precompile_headers",
-    "cpp_cache_precompile_headers", "cuda.cutlass_dir", "cutlass.cutlass_dir", "xpu.cutlass_dir",
-    "cuda.cuda_cxx", "enable_autograd_cache", "enable_remote_autograd_cache", "debug_dir_root",
-)  # fmt: skip
-_PREFIXES = ("TORCHINDUCTOR_", "AOT_INDUCTOR_", "AOTINDUCTOR_", "ATEN_CPU_CAPABILITY")
-_IGNORED_VARIABLES = frozenset(
-    [
-        f"TORCHINDUCTOR_{name}"
-        for name in """CACHE_DIR COMPILE_THREADS WORKER_START FX_GRAPH_CACHE FX_GRAPH_REMOTE_CACHE
-        AUTOGRAD_CACHE AUTOGRAD_REMOTE_CACHE AUTOTUNE_REMOTE_CACHE FORCE_DISABLE_CACHES""".split()
-    ]
-    + "MAST_HPC_JOB_NAME ROLE_RANK TORCH_COMPILE_DEBUG".split()
-)
+# The starts of the names of the settings that are in no key, by the reason for that.
+_IGNORED_SETTINGS = {
+    "it says what to log": "trace. debug_dir_root log_file_name verbose",
+    "it says how many processes compile": "compile_threads worker_ quiesce_async_compile",
+    "the compiler is a condition of an entry, by its content": "cpp.cxx",
+    "it only speeds up the C++ compiler": "aot_inductor.precompile_headers cpp_cache_precompile_",
+    "it says where a file is": """aot_inductor.output_path cuda.cutlass_dir cutlass.cutlass_dir
+        xpu.cutlass_dir cuda.cuda_cxx base_dir""",
+    "it says when Dynamo stops compiling": """recompile_limit accumulated_recompile_limit
+        fail_on_recompile_limit_hit suppress_errors""",
+    "it says when a backward graph is compiled": "force_non_lazy_backward_lowering",
+    "a compile writes into it": "aot_inductor.metadata",
+    "it steers PyTorch's own caches, for which an entry stands in": """fx_graph_ bundle
+        autotune_local_cache autotune_remote_cache enable_autograd_cache
+        enable_remote_autograd_cache""",
+    "it makes a bypass": "force_disable_caches",
+}
+IGNORED_SETTINGS = tuple(" ".join(_IGNORED_SETTINGS.values()).split())
+# Torch's native code reads variables too, so every one of these counts unless it is listed below.
+_PREFIXES = ("TORCH_", "PYTORCH_", "TORCHINDUCTOR_", "AOT_INDUCTOR_", "AOTINDUCTOR_", "ATEN_")
+_IGNORED_VARIABLES = {
+    "it says what to log": """TORCH_LOGS TORCH_TRACE TORCH_COMPILE_DEBUG TORCH_SHOW_ TORCH_CPP_LOG
+        TORCH_DISTRIBUTED_DEBUG TORCH_FR_ TORCH_DISABLE_ADDR2LINE TORCHDYNAMO_VERBOSE""",
+    "it says how many processes compile": """TORCHINDUCTOR_COMPILE_THREADS TORCH_WARM_POOL
+        TORCHINDUCTOR_WORKER_""",
+    "it says where a file is": "TORCHINDUCTOR_CACHE_DIR TORCH_HOME TORCH_EXTENSIONS_DIR",
+    "it steers PyTorch's own caches": """TORCHINDUCTOR_FX_GRAPH_ TORCHINDUCTOR_AUTOGRAD_
+        TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE TORCHINDUCTOR_REDIS_""",
+    "it makes a bypass": "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
+    "it names the job or the image": """MAST_HPC_JOB_NAME ROLE_RANK PYTORCH_VERSION PYTORCH_BUILD_
+        PYTORCH_HOME""",
+    "only running code reads it": """TORCH_NCCL_ TORCH_GLOO_ PYTORCH_ALLOC_CONF TORCH_FORCE_
+        PYTORCH_CUDA_ALLOC_CONF PYTORCH_HIP_ALLOC_CONF PYTORCH_NVML_BASED_CUDA_CHECK""",
+    "it is keyed for a graph on a GPU": "TORCH_CUDA_ARCH_LIST",
+}
+_UNREAD = tuple(" ".join(_IGNORED_VARIABLES.values()).split())
 
 
 def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,21 +115,49 @@ def keyed_settings(chosen: Mapping[str, Any]) -> dict[str, str]:
 
 
 def changed_settings(
-    chosen: Mapping[str, Any] = {}, modules: Mapping[str, str] = _MODULES
+    chosen: Mapping[str, Any] = {}, modules: Mapping[str, str] = _MODULES, *, whole: bool = True
 ) -> dict[str, str]:
-    """The variables, and the settings that are not what those alone would make them."""
-    keyed = environment(*_PREFIXES, except_for=_IGNORED_VARIABLES, harmless=["ATEN_CPU_CAPABILITY"])
-    others = (_variables_read(*modules.values()) & os.environ.keys()) - _IGNORED_VARIABLES
-    keyed |= environment(*others, except_for=os.environ.keys() - others)
+    """The variables, and the settings that are not what those alone would make them.
+
+    Unless it is to be `whole`, Dynamo's lists are left out, as a graph shows what came of them.
+    """
+    read, given = _variables_read(*modules.values()), set(os.environ)
+    wanted = {
+        n for n in given if (n in read or n.startswith(_PREFIXES)) and not n.startswith(_UNREAD)
+    }
+    keyed = environment(*wanted, except_for=given - wanted, harmless=["ATEN_CPU_CAPABILITY"])
+    variables = tuple(sorted(keyed.items()))
     for prefix, name_of_module in modules.items():
         if (module := sys.modules.get(name_of_module)) is None:
             continue
-        fresh = _as_first_imported(module, tuple(sorted(keyed.items())))
-        for name in _names_in(module):
+        fresh = _as_first_imported(module, variables)
+        asked = [name for name in chosen if not prefix and name in fresh]
+        for name in {
+            *asked,
+            *_overridden(module),
+            *_set_by_variables(module, variables),
+        } & fresh.keys():
             value = chosen[name] if prefix + name in chosen else getattr(module, name)
-            if _differs(value, fresh.get(name, value)):
+            is_a_list = prefix == "dynamo." and isinstance(value, list | set | dict)
+            if (whole or not is_a_list) and _differs(value, fresh.get(name, value)):
                 keyed[prefix + name] = _setting_text(name, value)
     return keyed
+
+
+def _overridden(module: Any) -> list[str]:
+    """Reading every setting would take as long as a small graph's load."""
+    unset = torch.utils._config_module._UNSET_SENTINEL
+    held = ((name, entry.user_override) for name, entry in module._config.items())
+    return [
+        n for n, each in held if (each.get() if type(each) is ContextVar else each) is not unset
+    ]
+
+
+@functools.lru_cache(maxsize=16)
+def _set_by_variables(module: Any, variables: object) -> list[str]:
+    """Those that differ from the start, as the variables were others when it was imported."""
+    fresh = _as_first_imported(module, variables)
+    return [name for name in _names_in(module) if _differs(getattr(module, name), fresh.get(name))]
 
 
 @functools.cache
@@ -112,12 +166,12 @@ def _variables_read(*modules: str) -> frozenset[str]:
     names: set[str] = set()
     for module in modules:
         path = os.path.join(os.path.dirname(torch.__file__), *module.split(".")[1:]) + ".py"
-        with open(path, encoding="utf-8") as file:
+        with contextlib.suppress(FileNotFoundError), open(path, encoding="utf-8") as file:
             names.update(re.findall(r'"([A-Z][A-Z0-9]*_[A-Z0-9_]+)"', file.read()))
     return frozenset(names)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=16)
 def _as_first_imported(module: Any, variables: object) -> dict[str, Any]:
     """Runs its source again, as the variables may have changed since it read them."""
     name = f"{module.__name__}_as_graphkey_found_it"
@@ -157,15 +211,9 @@ def _setting_text(name: str, value: Any) -> str:
         return option_text([_setting_text(name, item) for item in value])
     if isinstance(value, dict):
         return option_text({key: _setting_text(name, item) for key, item in value.items()})
-    # A custom pass names its own version, as Inductor asks of it.
-    if callable(getattr(value, "uuid", None)) and not isinstance(value, type) and value.uuid():
-        return option_text(value.uuid())
     if isinstance(value, str | bytes | os.PathLike):
         return option_text(value)
-    try:
-        return deep_digest(value)
-    except UncacheableError as error:
-        raise UnkeyedExtensionError(f"Inductor's setting {name}: {error}") from None
+    return extension_digest(f"Inductor's setting {name}", value)
 
 
 def check_portable(devices: Collection[str], chosen: Iterable[str]) -> None:
@@ -182,7 +230,7 @@ def check_portable(devices: Collection[str], chosen: Iterable[str]) -> None:
 
 def changed_values() -> dict[str, dict[str, Any]]:
     """The settings that `changed_settings` names, by their modules, and Dynamo's."""
-    changed, modules = {}, _MODULES | DYNAMOS
+    changed, modules = {}, EVERY_MODULE
     named = changed_settings(modules=modules)
     for prefix, name_of_module in modules.items():
         if module := sys.modules.get(name_of_module):

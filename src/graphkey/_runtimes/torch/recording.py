@@ -9,12 +9,14 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch import extensions, settings, surroundings
+from graphkey._runtimes.torch import configuration, extensions, modes, patched
+from graphkey._runtimes.torch.release import torch_build
 from graphkey.plugin import Key, UncacheableError, one_line, whole_file
 
 # Each is a pair of functions in `torch._C`, after `_get_` and `_set_`.
 _SWITCHES = """mkldnn_enabled cudnn_enabled cublas_allow_fp16_accumulation
-    deterministic_fill_uninitialized_memory math_sdp_allow_fp16_bf16_reduction""".split()
+    deterministic_fill_uninitialized_memory math_sdp_allow_fp16_bf16_reduction
+    nnpack_enabled""".split()
 _ATTENTION = ("flash", "math", "mem_efficient", "cudnn")
 _PRECISIONS = (
     ("generic", "all"),
@@ -27,7 +29,7 @@ _PRECISIONS = (
 
 def write(kind: str, content: Any, folder: Path, key: Key) -> dict[str, Any]:
     """Returns the table that names the file."""
-    added = extensions.has_foreign_decompositions() or extensions.has_patched_torch()
+    added = extensions.has_foreign_decompositions() or patched.has_patched_operators()
     if added or extensions.keyed_extensions():
         raise UncacheableError("the program has added to Inductor, which another process lacks")
     try:
@@ -36,7 +38,7 @@ def write(kind: str, content: Any, folder: Path, key: Key) -> dict[str, Any]:
         raise UncacheableError(f"its settings cannot be written down: {one_line(error)}") from None
     folder.mkdir(parents=True, exist_ok=True)
     with whole_file(path := folder / f"{key[:16]}.torch", sync=False) as file:
-        file.write(f"{surroundings.torch_build()}\n".encode() + data)
+        file.write(f"{torch_build()}\n".encode() + data)
     return {"compiler": "torch", "path": str(path)}
 
 
@@ -52,6 +54,7 @@ def restored(setup: dict[str, Any]) -> Iterator[None]:
         getattr(torch._C, f"_set_{name}")(value)
     for name, value in setup["attention"].items():
         getattr(torch.backends.cuda, f"enable_{name}_sdp")(value)
+    torch._C._set_sdp_priority_order(setup["attention order"])
     for place, value in setup["precisions"].items():
         if torch._C._get_fp32_precision_getter(*place) != value:
             torch._C._set_fp32_precision_setter(*place, value)
@@ -81,9 +84,10 @@ def _present() -> dict[str, Any]:
         "attention": {
             name: getattr(torch.backends.cuda, f"{name}_sdp_enabled")() for name in _ATTENTION
         },
+        "attention order": [*map(int, state._get_sdp_priority_order())],
         "precisions": {place: state._get_fp32_precision_getter(*place) for place in _PRECISIONS},
-        "autocast": {kind: surroundings.autocast_dtype(kind) for kind in ("cpu", "cuda")},
+        "autocast": {kind: modes.autocast_dtype(kind) for kind in ("cpu", "cuda")},
         "inference": torch.is_inference_mode_enabled(),
         "gradients": torch.is_grad_enabled(),
-        "settings": settings.changed_values(),
+        "settings": configuration.changed_values(),
     }

@@ -1,0 +1,74 @@
+"""The identity of a C or C++ compiler, by the content of the programs that it runs."""
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+
+from graphkey._base.blob import Stamp
+from graphkey._base.digest import file_digest, hex_digest
+from graphkey._base.errors import GraphkeyError, UncacheableError, one_line
+
+# GCC and Clang print the commands that they would run, with all that a wrapper has added. With
+# `-save-temps` the files between those have fixed names.
+_DRY_RUN = ("-###", "-save-temps", "-shared", "-x", "c++", os.devnull, "-o", "probe")
+# The programs themselves read these, so no command shows them.
+_VARIABLES = """CPATH CPLUS_INCLUDE_PATH C_INCLUDE_PATH CL _CL_ INCLUDE LD_RUN_PATH LIB LINK SDKROOT
+    SOURCE_DATE_EPOCH""".split()
+_SECONDS = 30
+
+
+def toolchain(*commands: str) -> str | None:
+    """Of the first of these compilers that is present. None on a machine that has none."""
+    for path in filter(None, map(shutil.which, commands)):
+        try:
+            return _identity(os.path.abspath(path), Stamp.of(os.stat(path)), _environment())
+        except (OSError, subprocess.SubprocessError, GraphkeyError) as error:
+            raise UncacheableError(f"{path} cannot be identified: {one_line(error)}") from None
+    return None
+
+
+def _environment() -> frozenset[tuple[str, str]]:
+    """A wrapper may read any variable, so it is asked again if one changes."""
+    return frozenset(os.environ.items())
+
+
+@functools.lru_cache(maxsize=8)
+def _identity(path: str, stamp: Stamp, environment: object) -> str:
+    said = subprocess.run(
+        [path, *_DRY_RUN],
+        env=os.environ | {"LC_ALL": "C"},
+        cwd=os.path.abspath(os.sep),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_SECONDS,
+    )
+    lines = os.fsdecode(said.stderr + said.stdout).splitlines()
+    commands = [
+        shlex.split(line) for line in lines if line.startswith(" ") and "in-process" not in line
+    ]
+    programs = [path, *(words[0] for words in commands if words), "as", "ld"]
+    found = [_content(program) for program in programs]
+    # Another kind of compiler answers with its version, or with an error that has it.
+    home = os.path.dirname(os.path.dirname(os.path.realpath(path))).rstrip(os.sep)
+    arguments = [_word(word).replace(home, "") for words in commands for word in words[1:]] or lines
+    variables = [os.environ.get(name) for name in _VARIABLES]
+    return hex_digest(ascii((found, arguments, variables)).encode())
+
+
+def _content(program: str) -> str | None:
+    path = shutil.which(program)
+    return path and _digest(path, Stamp.of(os.stat(path)))
+
+
+@functools.lru_cache(maxsize=32)
+def _digest(path: str, stamp: Stamp) -> str:
+    return file_digest(path)
+
+
+def _word(word: str) -> str:
+    """A file that a wrapper adds, as by `-include`, counts by its content."""
+    if os.path.isabs(word) and os.path.isfile(word):
+        return _digest(word, Stamp.of(os.stat(word)))
+    return word

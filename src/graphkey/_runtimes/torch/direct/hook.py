@@ -1,0 +1,97 @@
+"""What direct mode replaces in Dynamo and in Inductor, beside the start of a frame's compile."""
+
+import contextlib
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from graphkey._runtimes.torch.direct import imports, key
+from graphkey.plugin import Patch, Patches
+
+if TYPE_CHECKING:
+    from graphkey._runtimes.torch.direct.watching import Trace
+
+LOADING, TRACING = "loading", "tracing"
+
+
+class _Thread(threading.local):
+    trace: "Trace | None" = None
+    guarded: Callable[[Any], None] | None = None
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def watched(trace: "Trace", guarded: Callable[[Any], None]) -> Iterator[None]:
+    """`guarded` gets Dynamo's output graph, while all that it refers to is still there."""
+    PATCHES.install(TRACING)
+    before, (_thread.trace, _thread.guarded) = (_thread.trace, _thread.guarded), (trace, guarded)
+    try:
+        with trace.watching():
+            yield
+    finally:
+        _thread.trace, _thread.guarded = before
+
+
+def _unwatched(original: Any, *arguments: Any, **named: Any) -> Any:
+    """What runs on fake tensors follows from the graph."""
+    if _thread.trace is None:
+        return original(*arguments, **named)
+    with _thread.trace.paused():
+        return original(*arguments, **named)
+
+
+def _compile_graph(original: Any, *arguments: Any, **named: Any) -> Any:
+    if _thread.trace is None:
+        return original(*arguments, **named)
+    with _thread.trace.paused():
+        if not any(key.tables()):
+            importlib.import_module("torch._inductor.compile_fx")
+            key.pristine_tables.append(key.tables())
+        return original(*arguments, **named)
+
+
+def _guard(original: Any, manager: Any, code: Any, output: Any, *rest: Any, **named: Any) -> None:
+    if _thread.trace is None or _thread.guarded is None:
+        return original(manager, code, output, *rest, **named)  # type: ignore[no-any-return]
+    with _thread.trace.paused():
+        original(manager, code, output, *rest, **named)
+        return _thread.guarded(output)
+
+
+def _assume(original: Any, tx: Any, function: Any, name: str, arguments: Any, named: Any) -> Any:
+    if (trace := _thread.trace) is None:
+        return original(tx, function, name, arguments, named)
+
+    def noting(*given: Any, **more: Any) -> Any:
+        with trace.paused():
+            trace.assumed.append((function, given, more, result := function(*given, **more)))
+        return result
+
+    return original(tx, noting, name, arguments, named)
+
+
+def _resume(original: Any, cache: Any, code: Any, *arguments: Any, **named: Any) -> Any:
+    made = _unwatched(original, cache, code, *arguments, **named)
+    if _thread.trace:
+        _thread.trace.resumptions[id(made)] = code, arguments, named
+    return made
+
+
+PATCHES = Patches(
+    "torch, for direct mode,",
+    Patch("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", _compile_graph, TRACING),
+    Patch("torch._dynamo.guards", "CheckFunctionManager.__init__", _guard, TRACING),
+    Patch("torch._dynamo.utils", "wrap_fake_exception", _unwatched, TRACING),
+    Patch("torch._dynamo.variables.builder", "wrap_fake_exception", _unwatched, TRACING),
+    Patch("torch._dynamo.variables.functions", "invoke_and_store_as_constant", _assume, TRACING),
+    Patch("torch._dynamo.resume_execution", "ContinueExecutionCache.lookup", _resume, TRACING),
+    Patch(
+        "torch._inductor.codecache",
+        "FxGraphCache.cache_hit_post_compile",
+        imports.after_a_hit,
+        LOADING,
+    ),
+)

@@ -1,0 +1,90 @@
+"""Has Dynamo trace a frame while it is watched, and makes a candidate of what comes of that."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+from graphkey._runtimes.torch.direct import graphs, hook, key
+from graphkey._runtimes.torch.direct.bytecode import Writing
+from graphkey._runtimes.torch.direct.reading import Frame
+from graphkey._runtimes.torch.direct.watching import Trace
+from graphkey._runtimes.torch.inductor import job as graph_jobs
+from graphkey.plugin import (
+    Conditions,
+    Outcome,
+    OwnError,
+    UncacheableError,
+    collector_paused,
+    one_line,
+)
+
+
+class Tracing:
+    def __init__(self, frame: Frame, options: dict[str, str]) -> None:
+        self._frame, self._options, self._trace = frame, options, Trace(frame.scope)
+        self._writing: Writing | Exception = UncacheableError("Dynamo leaves it to Python")
+        self._compiled: list[tuple[Any, graphs.Graph | Exception]] = []
+
+    def run(self, trace: Callable[[], Any]) -> Any:
+        graph_jobs.observers.append(self._graph_ended)
+        try:
+            with hook.watched(self._trace, self._guarded):
+                try:
+                    return trace()
+                except Exception as error:
+                    raise OwnError(error) from None
+        finally:
+            graph_jobs.observers.remove(self._graph_ended)
+
+    def written(self, result: Any, sizes_seen: dict[str, Any]) -> tuple[Conditions, bytes]:
+        """Raises UncacheableError."""
+        try:
+            if isinstance(writing := self._writing, Exception):
+                raise writing
+            code, tables = result.guarded_code.code, key.tables()
+            conditions = {
+                "graphs": [*map(self._graph_behind, writing.compiled_functions())],
+                "tables": tables,
+                "pristine": tables in key.pristine_tables,
+                "imports": writing.gathering.imports(),
+                "facts": json.dumps(writing.gathering.facts.facts, separators=(",", ":")),
+                "outline": writing.outline(code),
+            }
+            return json.loads(json.dumps(conditions)), writing.pickled(code, sizes_seen)
+        except UncacheableError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {one_line(error, 200)}"
+            raise UncacheableError(f"direct mode failed: {cause}") from error
+
+    @collector_paused()
+    def _guarded(self, output: Any) -> None:
+        try:
+            self._writing = Writing(self._frame, self._trace, output)
+        except Exception as error:
+            self._writing = error
+            if __import__("os").environ.get("DBG") == "2":
+                __import__("traceback").print_exc()  # DBG
+
+    def _graph_ended(self, job: graph_jobs.GraphJob, outcome: Outcome[Any]) -> None:
+        try:
+            if not outcome.entry:
+                raise UncacheableError("its graph was not stored")
+            if job.call.holds_tensors():
+                raise UncacheableError("its graph is bound to particular tensors")
+            if job.artifact.to_retrace or not job.artifact.autograd_key:
+                raise UncacheableError(job.artifact.to_retrace or "AOTAutograd cannot cache it")
+            graph = graphs.graph_of(job, self._options, outcome.entry.conditions["guards"])
+            self._compiled.append((outcome.value, graph))
+        except Exception as error:
+            self._compiled.append((outcome.value, error))
+
+    def _graph_behind(self, function: Any) -> graphs.Graph:
+        """The one that the bytecode calls, with nothing but Dynamo's wrappers between."""
+        for compiled, graph in self._compiled:
+            if inspect.unwrap(function, stop=lambda each: each is compiled) is compiled:  # noqa: B023
+                if isinstance(graph, Exception):
+                    raise graph
+                return graph
+        raise UncacheableError("its graph was split or wrapped before it was compiled")

@@ -1,0 +1,113 @@
+"""PyTorch's own keys for what is inside an entry: less the program's names, plus what they lack."""
+
+import copy
+import pickle
+from typing import Any
+
+import torch
+
+from graphkey._runtimes.torch import operators
+from graphkey._runtimes.torch.configuration import IGNORED_SETTINGS, ON_BASELINE
+from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, thread
+from graphkey._runtimes.torch.inductor.graph import GraphText
+from graphkey._runtimes.torch.inductor.key import sharing
+from graphkey._runtimes.torch.release import source_digest
+from graphkey.plugin import UncacheableError
+
+# PyTorch caches no graph that has one of these, though their arguments tell all that they do.
+_TOLD_BY_THEIR_ARGUMENTS = frozenset({"cond", "while_loop", "autograd_function_apply"})
+_FUNCTIONS_TOLD_LIKEWISE = frozenset(
+    f"torch.{name}"
+    for name in """amp.autocast_mode._enter_autocast amp.autocast_mode._exit_autocast
+    autograd.grad_mode._enter_inference_mode autograd.grad_mode._exit_inference_mode
+    autograd.function.FunctionCtx nn.attention._backend_from_string nn.attention._sdpa_kernel
+    nn.attention._cur_sdpa_kernel_backends _check _check_is_size _assert sym_max sym_min sym_not
+    sym_ite""".split()
+)
+
+
+def autograd_key(
+    original: Any, module: Any, inputs: Any, config: Any, *rest: Any, **named: Any
+) -> Any:
+    """PyTorch takes any error here to mean that it cannot cache the graph."""
+    if (artifact := thread.artifact) is None:
+        return original(module, inputs, config, *rest, **named)
+    graph, nameless = getattr(module, "gm", module), copy.copy(config)
+    object.__setattr__(nameless, "aot_autograd_arg_pos_to_source", None)
+    thread.keying, artifact.shares_memory = AUTOGRAD, bool(sharing(inputs))
+    try:
+        operators.check_torchs_own()
+        graphs = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
+        nodes = [node for each in graphs for node in each.graph.nodes]
+        artifact.brought = operators.digests_of(operators.brought_by(nodes, inputs))
+        for inner in graphs[1:]:  # PyTorch looks at the outermost graph only
+            torch._functorch._aot_autograd.autograd_cache.check_cacheable(inner)
+            if "_checkpoint_context_fn" in inner.meta:
+                raise UncacheableError("a function of the program's says what to recompute")
+        made = original(module, inputs, nameless, *rest, **named)
+    except Exception as error:
+        artifact.to_retrace = artifact.to_retrace or " ".join(str(error).split())[:200]
+        raise
+    finally:
+        thread.keying = ""
+    artifact.autograd_key = made[0]
+    return made
+
+
+def graph_key(original: Any, *arguments: Any, **named: Any) -> Any:
+    artifact = thread.artifact
+    thread.keying = GRAPH if artifact else ""
+    try:
+        key, notes = original(*arguments, **named)
+    finally:
+        thread.keying = ""
+    if artifact and key is None:
+        artifact.refusal = notes.get("cache_bypass_reason", "")
+    return key, notes
+
+
+def hash_details(
+    original: Any, details: Any, graph: Any, inputs: Any, *rest: Any, **named: Any
+) -> None:
+    original(details, graph, inputs, *rest, **named)
+    if not (thread.keying and thread.artifact):
+        return
+    settings = details.inductor_config.items()
+    details.inductor_config = {n: v for n, v in settings if not n.startswith(IGNORED_SETTINGS)}
+    if thread.keying == GRAPH:
+        details.custom_operators = operators.described(graph) if graph else []
+        notes = torch._guards.TracingContext.get().fw_metadata
+        is_backward = details.fx_kwargs.get("is_backward")
+        details.donated = notes.bw_donated_idxs if notes and is_backward else None
+        return
+    # The entry's key has the machine. Without it here, a recording can name the result.
+    details.system_info = None
+    own = pickle.loads(details.autograd_config).items()
+    details.autograd_config = {n: v for n, v in own if not n.startswith(IGNORED_SETTINGS)}
+    details.inductor_config = {
+        n: v for n, v in details.inductor_config.items() if n not in ON_BASELINE
+    }
+    details.brought = thread.artifact.brought
+    tensors = (x for x in inputs if isinstance(x, torch.Tensor) and x.layout is torch.strided)
+    details.offsets = [str(x.storage_offset()) for x in tensors]
+    if (text := GraphText(graph)).exact:
+        details.gm = text.digest
+
+
+def is_cacheable(original: Any, operator: Any) -> bool:
+    if thread.keying and operator.name() in _TOLD_BY_THEIR_ARGUMENTS:
+        return True
+    if thread.keying == GRAPH and thread.artifact and operator.name() == "with_effects":
+        thread.artifact.to_retrace = "it has an operator with effects, which are put in order anew"
+        return True
+    return bool(original(operator))
+
+
+def check_node(original: Any, node: Any) -> None:
+    name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
+    if not (thread.keying and node.op == "call_function" and name in _FUNCTIONS_TOLD_LIKEWISE):
+        original(node)
+
+
+def torch_key(original: Any) -> bytes:
+    return source_digest().encode() if thread.keying else original()  # which takes thrice as long

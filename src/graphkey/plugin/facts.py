@@ -1,0 +1,31 @@
+"""Facts about Python objects, for an indexed job whose compiler reads the program's objects."""
+
+from graphkey._core.facts import (
+    ANY,
+    CONTAINERS,
+    ROOT,
+    Fact,
+    Failed,
+    Reader,
+    Text,
+    digest,
+    keys_of,
+    namespace_of,
+    values_of,
+)
+from graphkey._core.opening import Opening
+
+__all__ = [
+    "ANY",
+    "CONTAINERS",
+    "ROOT",
+    "Fact",
+    "Failed",
+    "Opening",
+    "Reader",
+    "Text",
+    "digest",
+    "keys_of",
+    "namespace_of",
+    "values_of",
+]

@@ -1,0 +1,155 @@
+"""Starts made-up programs in direct mode, changes them, and compares each hit with a fresh trace.
+
+    python -m tests.support.oracle.run FOLDER FIRST LAST [CHANGES_FOR_EACH]
+
+It prints a line of JSON for each program. The first starts come from a Python with another seed for
+its hashes, and so with other addresses too. Each later start makes all of the program's objects anew,
+and one that changes the whole process runs in a fork.
+"""
+
+import gc
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import torch
+import torch._dynamo
+
+import graphkey
+from tests.support.oracle import changes, programs
+
+
+class Traced(BaseException):
+    """Ends a start that has no direct hit, as there is nothing to compare."""
+
+
+def in_a_child(function, *arguments):
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            answer = function(*arguments)
+        except BaseException as error:
+            answer = {"failed": f"{type(error).__name__}: {error}"[:300]}
+        with open(writing, "w") as file:
+            json.dump(answer, file)
+        os._exit(0)
+    os.close(writing)
+    with open(reading) as file:
+        text = file.read()
+    os.waitpid(child, 0)
+    return json.loads(text or '{"failed": "it crashed"}')
+
+
+def load(path):
+    torch._dynamo.pgo.reset_code_state()
+    torch.utils.hooks.RemovableHandle.next_id = 0
+    program = sys.modules[path.stem] = types.ModuleType(path.stem)
+    program.__file__ = str(path)
+    exec(compile(path.read_text(), path, "exec"), vars(program))
+    return program
+
+
+def start(path, change, backend, *, only_a_hit=False):
+    """What the program gives and leaves behind. None if the change cannot be made."""
+    program, events = load(path), []
+    try:
+        if change is not None:
+            changes.changes_to(program)[change][1]()
+        compiled, given = torch.compile(program.COMPILED, backend=backend), (program.X, program.ARGUMENTS)  # fmt: skip
+    except Exception:
+        return None
+    unsubscribe = graphkey.subscribe(events.append)
+    trace = torch._dynamo.convert_frame.trace_frame
+
+    def trace_or_end(*arguments, **named):
+        if not any(event.direct for event in events):
+            raise Traced
+        return trace(*arguments, **named)
+
+    if only_a_hit:
+        torch._dynamo.convert_frame.trace_frame = trace_or_end
+    try:
+        result = repr(compiled(*given))
+    except Traced:
+        return {"direct": [], "result": None}
+    except Exception as error:
+        result = f"raises {type(error).__name__}"
+        if os.environ.get("DBG") == "2":
+            __import__("traceback").print_exc()  # DBG
+    finally:
+        torch._dynamo.convert_frame.trace_frame = trace
+        unsubscribe()
+    left = [v for n, v in vars(program).items() if type(v) in (list, dict) and n[0] in "LD"]
+    return {
+        "result": re.sub(r"0x[0-9a-f]+|, grad_fn=<\w+>", "", f"{result} {left}"),
+        "direct": [event.direct for event in events],
+        "reasons": [event.reason for event in events if not event.direct],
+    }
+
+
+def compared(path, change):
+    """`hit` unless all of it was traced, and what differs from a fresh trace."""
+    is_local = change is None or change >= len(changes.OF_THE_PROCESS)
+    run = (lambda function: function()) if is_local else in_a_child
+    ours = run(lambda: start(path, change, "graphkey", only_a_hit=change is not None))
+    if ours is None or "failed" in ours or not any(ours["direct"]):
+        return ours and ours | {"hit": False}
+    fresh = run(lambda: start(path, change, "eager"))
+    stale = ours["result"] != fresh.get("result") and [ours["result"], fresh.get("result")]
+    return ours | {"hit": True, "stale": stale}
+
+
+def check(path, most):
+    unchanged = compared(path, None)
+    listed = [name for name, _ in changes.changes_to(load(path))]
+    chosen = random.Random(path.stem).sample(range(len(listed)), len(listed))
+    report = {"program": path.stem, "changes": 0, "hits": 0, "stale": {}, "failed": {}}
+    report |= {"direct": unchanged["hit"] and all(unchanged["direct"]), "why": unchanged.get("reasons")}  # fmt: skip
+    for change in [None, *chosen]:
+        if report["changes"] == most or not unchanged["hit"]:
+            break
+        if outcome := unchanged if change is None else compared(path, change):
+            name = "another seed for hashes" if change is None else listed[change]
+            report["changes"] += 1
+            report["hits"] += outcome["hit"]
+            for kind in ("stale", "failed"):
+                report[kind] |= {name: outcome[kind]} if outcome.get(kind) else {}
+    return report
+
+
+def warm_up():
+    """So that no child has to import the compiler."""
+    for backend in ("eager", "graphkey", "graphkey"):
+        torch._dynamo.reset()
+        torch.compile(lambda x: torch.addmm(x, x, x), backend=backend)(torch.ones(2, 2))
+    torch._dynamo.reset()
+    gc.freeze()
+
+
+def main(folder, first, last, most="1000000", stage="second"):
+    paths = [Path(folder, f"program_{seed}.py") for seed in range(int(first), int(last))]
+    os.environ |= {"GRAPHKEY_DIRECT": "1", "GRAPHKEY_DIR": str(Path(folder, "cache"))}
+    torch.set_num_threads(1)
+    if stage == "first":
+        warm_up()
+        for path in paths:
+            print(path.stem, start(path, None, "graphkey").get("reasons"), file=sys.stderr)
+            torch._dynamo.reset()
+        return
+    for seed, path in enumerate(paths, int(first)):
+        if not path.exists():
+            path.write_text(programs.source_of(seed))
+    command = [sys.executable, "-m", __spec__.name, folder, first, last, most, "first"]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "random"})
+    warm_up()
+    for path in paths:
+        print(json.dumps(in_a_child(check, path, int(most))), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
