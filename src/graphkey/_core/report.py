@@ -81,7 +81,7 @@ def report(
     if outcome.name == "miss" and job and job.caveat and not outcome.warning:
         with _if_importable:
             _warn_once(cache.settings.dir, job.caveat)
-    if is_recording():
+    if is_recording() and not (inner and outcome.name == "bypass"):  # those are recorded
         with _if_importable:
             from graphkey._core.recording import record
 

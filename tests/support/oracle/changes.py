@@ -7,6 +7,7 @@ import copy
 import enum
 import functools
 import os
+import re
 import sys
 import types
 
@@ -75,7 +76,13 @@ def changes_to(program):
 
 def _is_a_root(name, value, program):
     is_imported = isinstance(value, types.ModuleType) and not value.__name__.startswith("made_up")
-    return not (name.startswith("__") or is_imported)
+    is_used = _words(program.__source__)[name] > 1
+    return is_used and not (name.startswith("__") or is_imported)
+
+
+@functools.cache
+def _words(source):
+    return collections.Counter(re.findall(r"\w+", source))
 
 
 def _belongs(value, program):
@@ -83,6 +90,8 @@ def _belongs(value, program):
         return value is program or value.__name__.startswith("made_up")
     if isinstance(value, type | types.FunctionType):
         return value.__module__ == program.__name__
+    if type(value).__module__.startswith("torch._library"):  # torch holds on to it
+        return False
     return value is not os.environ and not isinstance(value, int | float | str | None)
 
 

@@ -23,6 +23,8 @@ import torch._dynamo
 import graphkey
 from tests.support.oracle import changes, programs
 
+FORKS_FOR_EACH = 2  # of the changes to the whole process, which are slow
+
 
 class Traced(BaseException):
     """Ends a start that has no direct hit, as there is nothing to compare."""
@@ -49,8 +51,8 @@ def load(path):
     torch._dynamo.pgo.reset_code_state()
     torch.utils.hooks.RemovableHandle.next_id = 0
     program = sys.modules[path.stem] = types.ModuleType(path.stem)
-    program.__file__ = str(path)
-    exec(compile(path.read_text(), path, "exec"), vars(program))
+    program.__file__, program.__source__ = str(path), path.read_text()
+    exec(compile(program.__source__, path, "exec"), vars(program))
     return program
 
 
@@ -60,7 +62,7 @@ def start(path, change, backend, *, only_a_hit=False):
     try:
         if change is not None:
             changes.changes_to(program)[change][1]()
-        compiled, given = torch.compile(program.COMPILED, backend=backend), (program.X, program.ARGUMENTS)  # fmt: skip
+        compiled, given = torch.compile(program.COMPILED, backend=backend) if backend else program.COMPILED, (program.X, program.ARGUMENTS)  # fmt: skip
     except Exception:
         return None
     unsubscribe = graphkey.subscribe(events.append)
@@ -84,6 +86,8 @@ def start(path, change, backend, *, only_a_hit=False):
     finally:
         torch._dynamo.convert_frame.trace_frame = trace
         unsubscribe()
+    for name in ("A0", "A1"):
+        result = result.replace(str(id(vars(program).get(name))), "its address")
     left = [v for n, v in vars(program).items() if type(v) in (list, dict) and n[0] in "LD"]
     return {
         "result": re.sub(r"0x[0-9a-f]+|, grad_fn=<\w+>", "", f"{result} {left}"),
@@ -99,6 +103,8 @@ def compared(path, change):
     ours = run(lambda: start(path, change, "graphkey", only_a_hit=change is not None))
     if ours is None or "failed" in ours or not any(ours["direct"]):
         return ours and ours | {"hit": False}
+    if run(lambda: start(path, change, None)).get("result") == ours["result"]:
+        return ours | {"hit": True}  # where Python itself agrees, no trace is needed to tell
     fresh = run(lambda: start(path, change, "eager"))
     stale = ours["result"] != fresh.get("result") and [ours["result"], fresh.get("result")]
     return ours | {"hit": True, "stale": stale}
@@ -107,7 +113,9 @@ def compared(path, change):
 def check(path, most):
     unchanged = compared(path, None)
     listed = [name for name, _ in changes.changes_to(load(path))]
-    chosen = random.Random(path.stem).sample(range(len(listed)), len(listed))
+    chance, count = random.Random(path.stem), len(changes.OF_THE_PROCESS)
+    chosen = [*chance.sample(range(count), FORKS_FOR_EACH), *range(count, len(listed))]
+    chance.shuffle(chosen)
     report = {"program": path.stem, "changes": 0, "hits": 0, "stale": {}, "failed": {}}
     report |= {"direct": unchanged["hit"] and all(unchanged["direct"]), "why": unchanged.get("reasons")}  # fmt: skip
     for change in [None, *chosen]:
@@ -135,10 +143,11 @@ def main(folder, first, last, most="1000000", stage="second"):
     paths = [Path(folder, f"program_{seed}.py") for seed in range(int(first), int(last))]
     os.environ |= {"GRAPHKEY_DIRECT": "1", "GRAPHKEY_DIR": str(Path(folder, "cache"))}
     torch.set_num_threads(1)
+    torch._dynamo.guards.profile_guard_manager = lambda *_: 0.0  # 35 ms a frame, for a log
     if stage == "first":
         warm_up()
         for path in paths:
-            print(path.stem, start(path, None, "graphkey").get("reasons"), file=sys.stderr)
+            start(path, None, "graphkey")
             torch._dynamo.reset()
         return
     for seed, path in enumerate(paths, int(first)):

@@ -114,6 +114,8 @@ def _settings_of(backend: Any) -> dict[str, Any] | None:
     inductor = torch._TorchCompileInductorWrapper
     while hasattr(backend, "_torchdynamo_orig_backend"):
         backend = backend._torchdynamo_orig_backend
+    if type(splitter := getattr(backend, "__self__", None)).__name__ == "DDPOptimizer":
+        return _settings_of(splitter.backend_compile_fn)  # type: ignore[union-attr]
     if type(backend) is inductor and _for_every_compile:
         return dict(backend.config)
     if getattr(backend, "compiler_fn", backend) is compile_graph:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch.backend import compile_graph
+from graphkey._runtimes.torch.direct.recorded import RecordedFrame
 from graphkey._runtimes.torch.recording import restored
 from graphkey._runtimes.torch.release import check_torch, torch_build
 from graphkey.plugin import Act, Jit, Outcome, UncacheableError
@@ -21,6 +22,8 @@ class Torch(Jit):
                     f"it is for torch {recorded[:80]}, and this is {torch_build()}"
                 )
             kind, setup, content = pickle.load(file)
+        if kind == "candidate":
+            return act(RecordedFrame(content))
         with restored(setup):
             if kind == "exported":
                 from graphkey._runtimes.torch.aot.job import exported_job

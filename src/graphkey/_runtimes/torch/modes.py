@@ -25,6 +25,7 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
         "attention order": tuple(map(int, torch._C._get_sdp_priority_order())),
         "other kernels": (torch._C._get_nnpack_enabled(), torch._C._get_overrideable_sdp_enabled()),
         "attention reduction": backends.cuda.fp16_bf16_reduction_math_sdp_allowed(),
+        "hooks on every module": has_global_hooks(),
         "einsum": backends.opt_einsum.is_available()
         and backends.opt_einsum.enabled
         and backends.opt_einsum.strategy,
@@ -56,6 +57,11 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
         name: option_text([*map(str, mode)]) if isinstance(mode, tuple) else str(mode)
         for name, mode in modes.items()
     }
+
+
+def has_global_hooks() -> bool:
+    """They also run around the graphs inside a graph, such as the branches of `torch.cond`."""
+    return bool(torch.nn.modules.module._has_any_global_hook())
 
 
 def modes_of_a_call() -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """What a frame is called in events and reasons."""
 
+import inspect
 import os
 import re
 import types
@@ -18,16 +19,34 @@ def frame_being_traced() -> Any:
 
 
 def name_of(code: types.CodeType, variables: Mapping[str, Any]) -> str:
-    """The program's class or function. The frame is often a decorator's, which goes by no name."""
-    is_a_wrapper = "<locals>" in code.co_qualname and not {"args", "kwargs"}.isdisjoint(variables)
+    """The program's class or function."""
+    owner = _owner_of(code, variables)
+    if isinstance(owner, torch.nn.Module):
+        return type(owner).__qualname__
+    return owner.__qualname__ if owner else function_name(code)
+
+
+def programs_place_of(code: types.CodeType, variables: Mapping[str, Any]) -> str:
+    """Where that is written."""
+    owner: Any = _owner_of(code, variables) if _is_a_wrapper(code, variables) else None
+    function = inspect.unwrap(getattr(type(owner), "forward", owner))
+    return place_of(getattr(function, "__code__", code))
+
+
+def _is_a_wrapper(code: types.CodeType, variables: Mapping[str, Any]) -> bool:
+    return "<locals>" in code.co_qualname and not {"args", "kwargs"}.isdisjoint(variables)
+
+
+def _owner_of(code: types.CodeType, variables: Mapping[str, Any]) -> Any:
+    """The frame is often a decorator's, which goes by no name."""
+    is_a_wrapper = _is_a_wrapper(code, variables)
     wrapped = [variables.get(name) for name in code.co_freevars] if is_a_wrapper else []
     given = variables.get("args") if is_a_wrapper else None
     for owner in (variables.get("self"), *wrapped, *(given[:1] if type(given) is tuple else ())):
         owner = owner.__self__ if type(owner) is types.MethodType else owner
         if isinstance(owner, torch.nn.Module):
-            return type(owner._modules.get("_orig_mod", owner)).__qualname__
-    functions = (each for each in wrapped if type(each) is types.FunctionType)
-    return next((each.__qualname__ for each in functions), function_name(code))
+            return owner._modules.get("_orig_mod", owner)
+    return next((each for each in wrapped if type(each) is types.FunctionType), None)
 
 
 def function_name(code: types.CodeType) -> str:

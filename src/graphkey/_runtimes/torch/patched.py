@@ -26,9 +26,15 @@ _SETTINGS = (".config", ".config_comms")  # which are keyed by their values
 
 def has_patched_operators() -> bool:
     """Whether tracing one of torch's operators may run the program's own code."""
-    return any(unless_changed(_operators, held)[1] for held in _operator_namespaces()) or any(
+    patched = (unless_changed(_operators, held)[1] for held in _operator_namespaces())
+    return any(patched) or _has_kernels_for_tracing(frozenset(torch.library._impls))
+
+
+@functools.lru_cache(maxsize=1)
+def _has_kernels_for_tracing(implemented: frozenset[str]) -> bool:
+    return any(
         name.startswith("aten/") and name.rpartition("/")[2].startswith(("Autograd", "Composite"))
-        for name in torch.library._impls
+        for name in implemented
     )
 
 

@@ -33,9 +33,17 @@ def write(kind: str, content: Any, folder: Path, key: Key) -> dict[str, Any]:
     if added or extensions.keyed_extensions():
         raise UncacheableError("the program has added to Inductor, which another process lacks")
     try:
-        data = pickle.dumps((kind, _present(), content))
+        data = pickle.dumps((kind, present(), content))
     except Exception as error:
         raise UncacheableError(f"its settings cannot be written down: {one_line(error)}") from None
+    return _saved(data, folder, key)
+
+
+def write_candidate(content: Any, folder: Path, key: Key) -> dict[str, Any]:
+    return _saved(pickle.dumps(("candidate", None, content)), folder, key)
+
+
+def _saved(data: bytes, folder: Path, key: Key) -> dict[str, Any]:
     folder.mkdir(parents=True, exist_ok=True)
     with whole_file(path := folder / f"{key[:16]}.torch", sync=False) as file:
         file.write(f"{torch_build()}\n".encode() + data)
@@ -44,7 +52,7 @@ def write(kind: str, content: Any, folder: Path, key: Key) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def restored(setup: dict[str, Any]) -> Iterator[None]:
-    """For a process of graphkey's own: most of it stays as it is set here."""
+    """For a process of graphkey's own, or one that is ending: most of it is never undone."""
     torch.set_num_threads(setup["threads"])
     torch.set_default_dtype(setup["default dtype"])
     torch.use_deterministic_algorithms(
@@ -70,7 +78,7 @@ def restored(setup: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def _present() -> dict[str, Any]:
+def present() -> dict[str, Any]:
     state = torch._C
     return {
         "threads": torch.get_num_threads(),

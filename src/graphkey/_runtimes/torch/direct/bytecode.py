@@ -68,6 +68,11 @@ class Writing:
     def compiled_functions(self) -> list[Any]:
         return [value for name, value in self._own.items() if name.startswith(_COMPILED)]
 
+    def facts_of(self, tensors: list[Any]) -> list[int]:
+        if lost := [x for x in tensors if not self._facts.is_open(x)]:
+            raise _not_found(lost[0])
+        return [self._reader.first[id(x)] for x in tensors]
+
     def pickled(self, code: types.CodeType, sizes_seen: dict[str, Any]) -> bytes:
         """`code` is the rewritten bytecode."""
         first = self._frame.code.co_firstlineno
@@ -79,7 +84,9 @@ class Writing:
         rewritten["co_consts"] = tuple(map(self._constant, code.co_consts))
         for field in ("co_code", "co_linetable", "co_exceptiontable"):
             rewritten[field] = _Reference("as is", rewritten[field])
-        marked = ((self._reader.first.get(id(x)), vars(x).get(STATIC)) for x in self._trace.marked)
+        marked = (
+            (self._reader.first.get(id(x)), vars(x).get(STATIC)) for x, _ in self._trace.marked
+        )
         written = {
             "code": rewritten,
             "globals": {self._names[name]: self._way_to(name, v) for name, v in self._own.items()},

@@ -135,7 +135,7 @@ KINDS = {
         UserDefinedOrderedDict UserDefinedDefaultDict UserDefinedList UserDefinedDeque
         UserDefinedTuple UserDefinedSet UserDefinedFrozenset NamedTuple StructSequence
         MutableMapping SimpleNamespace Enum UnspecializedNNModule UnspecializedBuiltinNNModule
-        GenericContextWrapping AutogradFunctionContext ContextVar""",
+        GenericContextWrapping AutogradFunctionContext ContextVar Optimizer""",
         _INSTANCE,
     ),
     "PythonModule": _MODULE,

@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from graphkey._runtimes.torch.content import (
     is_trusted_file,
     is_trusted_module,
 )
-from graphkey._runtimes.torch.direct import sources
+from graphkey._runtimes.torch.direct import optimizers, sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
 from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
 from graphkey._runtimes.torch.direct.reading import Frame, Reader
@@ -84,9 +84,12 @@ class Gathering:
         facts, output = self.facts, self._output
         read = {each.source for each in self._trace.variables}
         read |= {guard.originating_source for guard in output.guards}
-        placed = sorted(filter(sources.is_a_place, read), key=lambda s: (len(s.name), s.name))
+        placed = sorted(filter(sources.is_a_place, read), key=sources.shortest_first)
         added = [each for each in placed if self._is_installed(each)]
         self._note_dictionaries()
+        for variable in self.review.optimizers.values():
+            optimizers.check_step(self._frame, variable.value)
+            facts.add(self._places.of(variable.source), "with its state")
         facts.note_globals(facts.add(ROOT, "root", "globals"), self._frame.code)
         self._add_places([each for each in placed if not self._is_installed(each)])
         self._add_functions_globals()
@@ -163,10 +166,8 @@ class Gathering:
             if id(facts.reader.values[at]) in self._touched:
                 facts.open(at)
         for at, value in enumerate(list(facts.reader.values)):
-            if (
-                type(value) is types.ModuleType
-                and id(vars(value).get("__getattr__")) in self._touched
-            ):
+            lazy = vars(value).get("__getattr__") if type(value) is types.ModuleType else None
+            if id(getattr(lazy, "__code__", None)) in self._code:
                 facts.open(facts.add(at, "attribute", "__getattr__"))
         for variable in self._variables:
             if (at := self._places.known.get(variable.source, ROOT)) == ROOT:
@@ -298,13 +299,17 @@ class Gathering:
 
 
 @contextlib.contextmanager
-def _as_before_the_trace(marked: list[Any]) -> Iterator[None]:
-    marks = [(vars(x), vars(x).pop(STATIC)) for x in marked if STATIC in vars(x)]
+def _as_before_the_trace(marked: list[tuple[Any, str | None]]) -> Iterator[None]:
+    def put(marks: Iterable[tuple[Any, str | None]]) -> None:
+        for tensor, mark in marks:
+            vars(tensor).pop(STATIC, None) if mark is None else setattr(tensor, STATIC, mark)
+
+    after = [(tensor, vars(tensor).get(STATIC)) for tensor, _ in marked]
+    put(reversed(marked))
     try:
         yield
     finally:
-        for attributes, mark in marks:
-            attributes[STATIC] = mark
+        put(after)
 
 
 def _unaliased(source: Any) -> Any:

@@ -69,6 +69,13 @@ def load_graph(graph: Graph, options: dict[str, str], subject: Subject, cache: P
     return found.value
 
 
+def bound(loaded: Callable[[list[Any]], Any], held: list[Any]) -> Callable[..., Any]:
+    def forward(*inputs: Any) -> Any:
+        return loaded([*held, *inputs])
+
+    return forward
+
+
 def check_brought(graph: Graph) -> None:
     """Raises Mismatch unless its custom operators and subclasses would be traced as they were."""
     for name, digest in graph.brought.items():
@@ -124,7 +131,7 @@ class _StoredGraph(IndexedJob[Callable[..., Any]]):
         (artifact := _LightArtifact(kernel_stamp(self._key, self._compiler))).fill_from(entry)
         tuning.restore(artifact)
         if (found := next(artifact.pickles(AUTOGRAD, self._graph.autograd), None)) is None:
-            self.refusal = Reason("backward", "its backward pass has not run yet")
+            self.refusal = Reason("backward", "its backward graph has not been compiled yet")
             raise Mismatch(self.refusal)
         made, recorded = found[0], BoxedBool(torch._inductor.config.triton.cudagraphs)
         made.guards_expr = None
@@ -137,12 +144,7 @@ class _StoredGraph(IndexedJob[Callable[..., Any]]):
             torch._guards.tracing(tracing),
             torch._inductor.config.patch(fx_graph_cache=True),
         ):
-            boxed = made.wrap_post_compile([], made.sanitized_aot_config, how)
-
-        def forward(*inputs: Any) -> Any:
-            return boxed(list(inputs))
-
-        return torch._dynamo.disable(forward)  # type: ignore[no-any-return]
+            return made.wrap_post_compile([], made.sanitized_aot_config, how)  # type: ignore[no-any-return]
 
 
 class _LightArtifact(Artifact):

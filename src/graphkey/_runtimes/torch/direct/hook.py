@@ -18,6 +18,7 @@ LOADING, TRACING = "loading", "tracing"
 class _Thread(threading.local):
     trace: "Trace | None" = None
     guarded: Callable[[Any], None] | None = None
+    installing = False
 
 
 _thread = _Thread()
@@ -33,6 +34,21 @@ def watched(trace: "Trace", guarded: Callable[[Any], None]) -> Iterator[None]:
             yield
     finally:
         _thread.trace, _thread.guarded = before
+
+
+@contextlib.contextmanager
+def installing() -> Iterator[None]:
+    PATCHES.install()
+    before, _thread.installing = _thread.installing, True
+    try:
+        yield
+    finally:
+        _thread.installing = before
+
+
+def _time_guards(original: Any, *arguments: Any) -> Any:
+    """Dynamo times its guards for a log, which takes longer than all else in a small hit."""
+    return 0.0 if _thread.installing else original(*arguments)
 
 
 def _unwatched(original: Any, *arguments: Any, **named: Any) -> Any:
@@ -88,6 +104,7 @@ PATCHES = Patches(
     Patch("torch._dynamo.variables.builder", "wrap_fake_exception", _unwatched, TRACING),
     Patch("torch._dynamo.variables.functions", "invoke_and_store_as_constant", _assume, TRACING),
     Patch("torch._dynamo.resume_execution", "ContinueExecutionCache.lookup", _resume, TRACING),
+    Patch("torch._dynamo.guards", "profile_guard_manager", _time_guards),
     Patch(
         "torch._inductor.codecache",
         "FxGraphCache.cache_hit_post_compile",

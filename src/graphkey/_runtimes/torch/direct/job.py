@@ -16,11 +16,13 @@ from torch._dynamo import cache_size, convert_frame, pgo, utils
 from torch._dynamo.types import GuardedCode, wrap_guarded_code
 
 from graphkey import plugin
-from graphkey._runtimes.torch.direct import graphs, key
+from graphkey._runtimes.torch import recording
+from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.installing import Installation
 from graphkey._runtimes.torch.direct.reading import Frame, Reader, what_changed
+from graphkey._runtimes.torch.direct.recorded import FRAME
 from graphkey._runtimes.torch.inductor import ranks
-from graphkey._runtimes.torch.naming import name_of, place_of
+from graphkey._runtimes.torch.naming import name_of, programs_place_of
 from graphkey.plugin import (
     Conditions,
     Draft,
@@ -36,7 +38,6 @@ from graphkey.plugin import (
     collector_paused,
 )
 
-FRAME = "frame.pickle"
 _WORST_FIRST = ("bypass", "pending", "miss", "hit")
 
 
@@ -51,6 +52,7 @@ class FrameJob(IndexedJob[Any]):
         self.subject = Subject(f"the graph of {self._name}", "inductor")
         self._progress: dict[Reason, int] = {}  # how far each candidate got that does not hold
         self._to_verify: Conditions | None = None
+        self._written: dict[str, Any] | None = None
         self._remark = ""
 
     def cheap_key(self) -> Key:
@@ -105,9 +107,16 @@ class FrameJob(IndexedJob[Any]):
             raise Mismatch(Reason("replaced", "its entry was replaced while it was read"))
 
         def compiled() -> Any:
-            return graphs.load_graph(stored[0], self._options, self.subject, self.cache)
+            loaded = [
+                graphs.bound(
+                    graphs.load_graph(graph, self._options, self.subject, self.cache),
+                    [self._reader.values[at] for at in held],
+                )
+                for graph, held in zip(stored, entry.conditions["held"], strict=True)
+            ]
+            return torch._dynamo.disable(wiring.wired(entry.conditions["wiring"], loaded))
 
-        with torch._inductor.config.patch(self._settings), _as_in_a_compile():
+        with torch._inductor.config.patch(self._settings), _as_in_a_compile(), hook.installing():
             installation = Installation(data, self._frame, self._reader)
             entries = given.get("cache_entries") or given["cache_entry"]
             code, guards = installation.install(compiled, entries, given["hooks"].guard_fail_fn)
@@ -127,10 +136,11 @@ class FrameJob(IndexedJob[Any]):
         with collector_paused():
             conditions, data = tracing.written(result, copy.deepcopy(dict(self._sizes_seen())))
         (draft.folder / FRAME).write_bytes(data)
-        self._written = conditions | {"context": self._context}, data
+        conditions |= {"context": self._context}
+        self._written = {"conditions": conditions, "frame": data, "seconds": draft.plain_seconds}
         if self._to_verify:
             self._compare(conditions, self._to_verify)
-        return result, self._written[0]
+        return result, conditions
 
     def differences(self, old: Manifest, new: Key) -> list[Reason]:
         is_same_frame = old.key.get("trace of") == new.components["trace of"]
@@ -140,9 +150,8 @@ class FrameJob(IndexedJob[Any]):
         """The event is that of the frame's graph. A frame with no graph has none."""
         why = "it has not been traced here before" if own.reason.label == "new" else own.reason.text
         if own.name != "hit" and own.value.guarded_code:
-            plugin.tell_of_a_trace(
-                f"{self._name}, at {place_of(self._frame.code)}", why + self._remark
-            )
+            place = programs_place_of(self._frame.code, self._frame.variables)
+            plugin.tell_of_a_trace(f"{self._name}, at {place}", why + self._remark)
         if not inner:
             return None
         worst = min(inner, key=lambda each: _WORST_FIRST.index(each.name))
@@ -162,7 +171,11 @@ class FrameJob(IndexedJob[Any]):
         return ranks.is_in_a_collective(frame)
 
     def write_down(self, folder: Path, whole: Key) -> dict[str, Any] | None:
-        return None
+        if self._written is None:
+            return None
+        cheap = key.cheap_key(self._frame, self._name)
+        content = self._written | {"components": cheap.components, "source": cheap.source}
+        return recording.write_candidate(content, folder, whole)
 
     def _refused(self, text: str, progress: int) -> Reason:
         self._progress[reason := Reason("trace", text)] = progress
@@ -170,7 +183,9 @@ class FrameJob(IndexedJob[Any]):
 
     def _compare(self, fresh: Conditions, stored: Conditions) -> None:
         def essence(conditions: Conditions) -> str:
-            return json.dumps([conditions["outline"], conditions["graphs"]], sort_keys=True)
+            return json.dumps(
+                [conditions[n] for n in ("outline", "graphs", "held", "wiring")], sort_keys=True
+            )
 
         if essence(fresh) == essence(stored):
             self._remark = ", and the stored trace agrees"

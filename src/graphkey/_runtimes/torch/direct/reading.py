@@ -9,6 +9,7 @@ from torch._dynamo import trace_rules
 from torch.utils import _pytree as pytree
 
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, deep_digest, is_trusted_file
+from graphkey._runtimes.torch.direct import optimizers
 from graphkey._runtimes.torch.naming import place_of
 from graphkey.plugin import facts
 from graphkey.plugin.facts import ROOT, Fact, Text
@@ -39,6 +40,7 @@ class Reader(facts.Reader):
         self._storages: dict[int, int] = {}
         registers = (getattr(trace_rules, name, None) for name in _REGISTERS)
         self._registers = [each and each.function_ids for each in registers]
+        self.steps["with its state"] = optimizers.with_its_state
         self.steps |= {"tensor": self._tensor, "digest": lambda value, _: Text(deep_digest(value))}
 
     def is_own_file(self, file: str) -> bool:

@@ -23,7 +23,7 @@ class Review:
     """Making it raises UncacheableError, which names the first step that is not covered."""
 
     def __init__(self, trace: Trace) -> None:
-        if trace.interrupted:
+        if not trace.is_whole:
             raise UncacheableError("its trace could not be watched to the end")
         self.names: set[str] = set()  # of the attributes that were looked up, on anything
         self.of_modules: dict[tuple[types.ModuleType, str], None] = {}
@@ -37,6 +37,7 @@ class Review:
         self.ordered: dict[int, Any] = {}  # the variables of the sets whose order counts
         self.calls: list[tuple[Any, list[Any], dict[str, Any]]] = []  # to be made again
         self.addresses: set[int] = set()
+        self.optimizers: dict[int, Any] = {}  # the variables of those that Dynamo has changed
         self._trace, self._has_sets = trace, False
         for variable in trace.variables:
             if (kind := kind_of(variable)) not in coverage.KINDS:
@@ -76,6 +77,8 @@ class Review:
 
     def _looked_up(self, variable: Any, name: str) -> None:
         self.names.add(name)
+        if kind_of(variable) == "Optimizer" and name in ("_init_group", "param_groups"):
+            self.optimizers[id(variable)] = variable
         if isinstance(module := vars(variable).get("value"), types.ModuleType):
             self.of_modules[module, name] = None
 

@@ -44,6 +44,11 @@ def is_a_place(source: Any) -> bool:
     return source is not None and type(root_of(source)).__name__ not in _NO_PLACES
 
 
+def shortest_first(source: Any) -> tuple[int, str]:
+    text = repr(source) if type(root_of(source)).__name__ == "LocalCellSource" else source.name
+    return len(text), text
+
+
 def is_an_alias(source: Any) -> bool:
     return type(source).__name__ in _AS_THEIR_BASE
 

@@ -5,10 +5,13 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from graphkey._runtimes.torch.direct import graphs, hook, key
+import torch
+
+from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.bytecode import Writing
 from graphkey._runtimes.torch.direct.reading import Frame
 from graphkey._runtimes.torch.direct.watching import Trace
+from graphkey._runtimes.torch.inductor import finishing
 from graphkey._runtimes.torch.inductor import job as graph_jobs
 from graphkey.plugin import (
     Conditions,
@@ -25,6 +28,8 @@ class Tracing:
         self._frame, self._options, self._trace = frame, options, Trace(frame.scope)
         self._writing: Writing | Exception = UncacheableError("Dynamo leaves it to Python")
         self._compiled: list[tuple[Any, graphs.Graph | Exception]] = []
+
+        self._held: dict[int, list[Any]] = {}  # by the id of the graph
 
     def run(self, trace: Callable[[], Any]) -> Any:
         graph_jobs.observers.append(self._graph_ended)
@@ -43,8 +48,12 @@ class Tracing:
             if isinstance(writing := self._writing, Exception):
                 raise writing
             code, tables = result.guarded_code.code, key.tables()
+            steps, parts = _parts_of(writing.compiled_functions())
+            behind = [*map(self._graph_behind, parts)]
             conditions = {
-                "graphs": [*map(self._graph_behind, writing.compiled_functions())],
+                "graphs": behind,
+                "held": [writing.facts_of(self._held[id(graph)]) for graph in behind],
+                "wiring": steps,
                 "tables": tables,
                 "pristine": tables in key.pristine_tables,
                 "imports": writing.gathering.imports(),
@@ -71,12 +80,14 @@ class Tracing:
         try:
             if not outcome.entry:
                 raise UncacheableError("its graph was not stored")
-            if job.call.holds_tensors():
-                raise UncacheableError("its graph is bound to particular tensors")
+            if job.call.takes_lists():
+                raise UncacheableError("its graph empties a list that it is given")
             if job.artifact.to_retrace or not job.artifact.autograd_key:
                 raise UncacheableError(job.artifact.to_retrace or "AOTAutograd cannot cache it")
             graph = graphs.graph_of(job, self._options, outcome.entry.conditions["guards"])
             self._compiled.append((outcome.value, graph))
+            self._held[id(graph)] = job.call.held()
+            finishing.see_to_the_backward(job, outcome.key)
         except Exception as error:
             self._compiled.append((outcome.value, error))
 
@@ -88,3 +99,10 @@ class Tracing:
                     raise graph
                 return graph
         raise UncacheableError("its graph was split or wrapped before it was compiled")
+
+
+def _parts_of(functions: list[Any]) -> tuple[wiring.Wiring | None, list[Any]]:
+    """A frame has one compiled function at most."""
+    inner = inspect.unwrap(functions[0]) if functions else None
+    split = getattr(inner, "__self__", inner)
+    return wiring.wiring_of(split) if isinstance(split, torch.fx.GraphModule) else (None, functions)

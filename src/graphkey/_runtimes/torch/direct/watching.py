@@ -46,7 +46,8 @@ class Trace:
         self.ran: dict[int, tuple[types.CodeType, dict[str, Any], dict[int, Any]]] = {}
         self.subclass_checks: dict[tuple[type, type], None] = {}
         self.imported: list[str] = []
-        self.marked: list[Any] = []  # the tensors whose addresses Dynamo has declared static
+        # The tensors whose addresses Dynamo has declared static, each with the mark that it had.
+        self.marked: list[tuple[Any, str | None]] = []
         self.assumed: list[tuple[Any, Any, Any, Any]] = []  # function, arguments, keywords, result
         self.resumptions: dict[int, tuple[types.CodeType, Any, Any]] = {}  # by the new code's id
         self.interrupted = False
@@ -71,6 +72,10 @@ class Trace:
         finally:
             self._stop()
             self._tracer = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.interrupted or self._aside)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -213,8 +218,8 @@ def _wrapped(trace: Trace, frame: types.FrameType) -> None:
 
 def _marked(trace: Trace, frame: types.FrameType) -> None:
     tensor = frame.f_locals[frame.f_code.co_varnames[0]]
-    if isinstance(tensor, torch.Tensor) and "_dynamo_static_input_type" not in vars(tensor):
-        trace.marked.append(tensor)
+    if isinstance(tensor, torch.Tensor):
+        trace.marked.append((tensor, vars(tensor).get("_dynamo_static_input_type")))
 
 
 _OF_DYNAMO: dict[str, Handler] = {

@@ -29,6 +29,9 @@ class Artifact:
         self.autograd_key = ""
         self.brought: dict[str, str] = {}  # the digests of the operators and classes in that key
         self.shares_memory = False  # whether two inputs do
+        # Dynamo calls a part of a split graph on fake tensors first, which a stored `autograd`
+        # cannot take. So only direct mode loads that.
+        self.is_a_part = False
         self.compiles = self.graphs_added = 0
         self.refusal = ""  # why Inductor would not cache a graph
         self.added: dict[str, bytes | str] = {}  # each pickle, and the path of each other file
@@ -46,9 +49,10 @@ class Artifact:
         raise Mismatch(Reason("replaced", "its entry was replaced while it was read"))
 
     def pickles(self, kind: str, key: str = "") -> Iterator[tuple[Any, bytes]]:
+        if kind == AUTOGRAD and (self.to_retrace or self.is_a_part):
+            return
         for name, content in sorted((self._held | self.added).items()):
-            wanted = name.startswith(f"{kind}-{key}") and not (kind == AUTOGRAD and self.to_retrace)
-            if wanted and isinstance(content, bytes):
+            if name.startswith(f"{kind}-{key}") and isinstance(content, bytes):
                 try:
                     made = pickle.loads(content)
                 except Exception:  # as in PyTorch's own cache, it is then compiled again
@@ -60,8 +64,12 @@ class Artifact:
         # Which of them overlap is then compiled in, with guards that a stored result lacks.
         if kind == AUTOGRAD and self.shares_memory and _writes_to_inputs(pickle.loads(content)):
             self.to_retrace = "it writes to an input that shares its memory with another"
-        if not (kind == AUTOGRAD and self.to_retrace):
+        if kind != AUTOGRAD or not (self.to_retrace or (self.is_a_part and self.is_whole())):
             self.added[f"{kind}-{key}-{hex_digest(content)[:16]}.pickle"] = content
+
+    def is_whole(self) -> bool:
+        """A graph with gradients is not, until its backward graph has been compiled."""
+        return any(n.startswith(f"{AUTOGRAD}-{self.autograd_key}") for n in self._held | self.added)
 
     def file(self, name: str) -> str | None:
         path = self._held.get(name)

@@ -54,10 +54,17 @@ class Call:
 
         return [*map(fake, self.inputs)]
 
-    def holds_tensors(self) -> bool:
-        """Whether its function takes more than its inputs: a module's weights, or a list."""
-        held = (*self.graph.parameters(), *self.graph.buffers())
-        return bool(held) or self.graph is not self._module
+    def has_gradients(self) -> bool:
+        results = self.graph.graph.output_node().all_input_nodes
+        return any(getattr(x.meta.get("example_value"), "requires_grad", False) for x in results)
+
+    def held(self) -> list[Any]:
+        """The tensors that are part of the graph. AOTAutograd passes them before its inputs."""
+        listings = (self.graph.named_parameters, self.graph.named_buffers)
+        return [x for listed in listings for _, x in listed(remove_duplicate=False)]
+
+    def takes_lists(self) -> bool:
+        return self.graph is not self._module
 
     def sizes(self) -> list[Any]:
         """The inputs that are sizes which may vary."""

@@ -74,8 +74,8 @@ class GraphJob(IndexedJob[Compiled]):
         self._growth.stands_in, self._compiler = True, machine.compiler()
         self.key = made.completed(self.subject.backend, self.cache.settings.namespace)
         self.artifact.kernel_stamp = key.kernel_stamp(made, self._compiler)
-        if is_recording():  # before the compile changes the graph
-            self._write_graph()
+        if is_recording() or (self.cache.settings.direct and self.call.has_gradients()):
+            self._write_graph()  # before the compile changes it
         return made
 
     def key_for(self, *, portable: bool) -> Key:
@@ -123,10 +123,13 @@ class GraphJob(IndexedJob[Compiled]):
         return key.explained(old.key, new.components)
 
     def write_down(self, folder: Path, whole: Key) -> dict[str, Any]:
+        return recording.write("graph", self.recorded(), folder, whole)
+
+    def recorded(self) -> dict[str, Any]:
+        """What it takes to compile it again without the program. Raises UncacheableError."""
         if isinstance(graph := self._written or self._write_graph(), UncacheableError):
             raise graph
-        content = {"graph": graph, "components": self.key.components, "source": self.key.source}
-        return recording.write("graph", content, folder, whole)
+        return {"graph": graph, "components": self.key.components, "source": self.key.source}
 
     def meanwhile(self) -> Callable[[], Compiled] | None:
         frame = frame_being_traced()

@@ -11,6 +11,7 @@ from graphkey._runtimes.torch.configuration import IGNORED_SETTINGS, ON_BASELINE
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, thread
 from graphkey._runtimes.torch.inductor.graph import GraphText
 from graphkey._runtimes.torch.inductor.key import sharing
+from graphkey._runtimes.torch.modes import has_global_hooks
 from graphkey._runtimes.torch.release import source_digest
 from graphkey.plugin import UncacheableError
 
@@ -34,7 +35,10 @@ def autograd_key(
         return original(module, inputs, config, *rest, **named)
     graph, nameless = getattr(module, "gm", module), copy.copy(config)
     object.__setattr__(nameless, "aot_autograd_arg_pos_to_source", None)
+    object.__setattr__(nameless, "dynamic_shapes", None)  # it says only whether inputs are fake
     thread.keying, artifact.shares_memory = AUTOGRAD, bool(sharing(inputs))
+    tracing = torch._guards.TracingContext.get()
+    artifact.is_a_part, tracing.fakify_first_call = tracing.fakify_first_call, False
     try:
         operators.check_torchs_own()
         graphs = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
@@ -42,6 +46,8 @@ def autograd_key(
         artifact.brought = operators.digests_of(operators.brought_by(nodes, inputs))
         for inner in graphs[1:]:  # PyTorch looks at the outermost graph only
             torch._functorch._aot_autograd.autograd_cache.check_cacheable(inner)
+            if has_global_hooks():
+                raise UncacheableError("a hook on every module runs around a graph inside it")
             if "_checkpoint_context_fn" in inner.meta:
                 raise UncacheableError("a function of the program's says what to recompute")
         made = original(module, inputs, nameless, *rest, **named)
@@ -49,7 +55,7 @@ def autograd_key(
         artifact.to_retrace = artifact.to_retrace or " ".join(str(error).split())[:200]
         raise
     finally:
-        thread.keying = ""
+        thread.keying, tracing.fakify_first_call = "", artifact.is_a_part
     artifact.autograd_key = made[0]
     return made
 

@@ -44,10 +44,21 @@ class _ReplayedJob(GraphJob):
             return super().build(draft)
 
     def load(self, entry: Entry) -> Any:
-        return _never_called
+        with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+            return super().load(entry)  # it may lack its backward graph
 
 
 def replay(recorded: dict[str, Any], act: Act) -> Outcome[Any]:
+    try:
+        return _compile(recorded, act)
+    except torch._dynamo.exc.TensorifyScalarRestartAnalysis:
+        # With `dynamic=True`, a first try only notes which floats stay fixed, as the program's did.
+        return _compile(recorded, act)
+    finally:
+        torch._dynamo.symbolic_convert.TensorifyState.clear()
+
+
+def _compile(recorded: dict[str, Any], act: Act) -> Outcome[Any]:
     from torch._inductor.compile_fx import compile_fx
 
     outcomes = []

@@ -17,7 +17,9 @@ _NOTES = frozenset([*NOTES, "ac_graph_id", "unbacked_bindings"])
 
 
 def graph_bytes(call: Call) -> bytes:
-    if call.holds_tensors() or operators.brought_by(call.nodes(), call.inputs):
+    if call.held() or call.takes_lists():
+        raise UncacheableError("its graph is bound to particular tensors")
+    if operators.brought_by(call.nodes(), call.inputs):
         raise UncacheableError("its graph runs code of the program's, which another process lacks")
     known = torch._guards.TracingContext.get().fake_mode.shape_env
     options = Options(ops_filter=None, node_metadata_key_filter=_NOTES.__contains__)
