@@ -6,7 +6,15 @@ from benchmarks.groups.identity import fingerprints, paddle
 from benchmarks.groups.jax import jax, small_entries
 from benchmarks.groups.limits import crowded, portable
 from benchmarks.groups.onnxruntime import remote, sessions, store
-from benchmarks.groups.pytorch import embedding, fine_tuning, generation, modules
+from benchmarks.groups.pytorch import (
+    embedding,
+    fine_tuning,
+    generation,
+    llama,
+    lora,
+    modules,
+    tiny_functions,
+)
 from benchmarks.groups.tools import dedup, scaling
 from benchmarks.groups.weights import large, shared
 
@@ -15,6 +23,9 @@ GROUPS = (
     embedding,
     generation,
     fine_tuning,
+    llama,
+    lora,
+    tiny_functions,
     jax,
     small_entries,
     sessions,

@@ -38,6 +38,38 @@ def fine_tuning():
     yield from _program("fine_tuning", 1 / 2)
 
 
+def llama():
+    yield from _beside_eager("llama", "A Llama's `generate`", 1 / 6)
+
+
+def lora():
+    yield from _beside_eager("lora", "`Trainer` with LoRA and bf16", 1 / 3)
+
+
+def tiny_functions():
+    path = PROGRAMS / "tiny_functions.py"
+    hit, warm = race(
+        Script("graphkey", [*RUN, path], env=_inductor("ours")),
+        Script("Inductor's warm cache", [path], env=_inductor("theirs")),
+        rounds=3,
+    )
+    assert hit.printed == warm.printed
+    yield Row("300 tiny functions, hits without direct mode", hit, [warm], 1.05)
+
+
+def _beside_eager(name, title, most):
+    path, env = PROGRAMS / f"{name}.py", _inductor("theirs") | {"TRANSFORMERS_VERBOSITY": "error"}
+    direct, warm, eager = race(
+        Script("graphkey", [*RUN, path], env=env | {"GRAPHKEY_DIRECT": "1"}),
+        Script("Inductor's warm cache", [path], env=env),
+        Script("eager", [path, "eager"], env=env),
+        rounds=3,
+    )
+    assert direct.printed[0]["answer"] == warm.printed[0]["answer"]
+    yield Row(f"{title}, a direct hit, from the loaded model", direct["last"], [warm["last"]], most)
+    yield Row(f"{title}, a direct hit", direct, [eager], 1.15)
+
+
 def _inductor(folder):
     """Its precompiled headers are under TMPDIR, whichever folder it is given."""
     os.makedirs(folder, exist_ok=True)

@@ -38,6 +38,7 @@ def start(folder, names, environment, *, hooked=True):
 
 def start_thrice(work, lane, names):
     shared = {"GRAPHKEY_REMOTE": (work / "remote").as_uri(), "GRAPHKEY_TRUST_UNSIGNED": "1"}
+    shared |= {"GRAPHKEY_REMOTE_TIMEOUT": "60", "GRAPHKEY_UPLOAD_WAIT": "60"}  # every core is busy
     unanswered = [name for name in names if "answer" not in answer_of(work / "plain", name)]
     start(work / "plain", unanswered, {}, hooked=False)
     start(work / "first", names, shared | {"GRAPHKEY_DIR": str(work / "cache")})

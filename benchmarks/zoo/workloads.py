@@ -138,7 +138,7 @@ def sentence_transformers():
             tokenizer_object=splitter, pad_token="[PAD]"
         ).save_pretrained(folder)
         model = sentence_transformers.SentenceTransformer(folder, device="cpu")
-    model[0].auto_model.compile(dynamic=True)
+    model.compile(dynamic=True)
     return model.encode(["a cat sat", "a cat sat down", "cat"], convert_to_tensor=True)
 
 
@@ -184,7 +184,12 @@ def torchrun_with_ddp():
     import torch
 
     torch.distributed.init_process_group("gloo")
-    layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(3)))
+
+    class Model(torch.nn.Sequential):
+        def forward(self, x):
+            return self[2](self[1](self[0](x)))
+
+    layers = Model(*(torch.nn.Linear(512, 512) for _ in range(3)))
     model = torch.compile(torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1))
     model(torch.full((2, 512), float(os.environ["RANK"]))).sum().backward()
     torch.distributed.destroy_process_group()

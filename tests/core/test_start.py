@@ -99,7 +99,7 @@ def test_a_refusal_from_the_other_methods_does_what_the_manual_says(
         return run(self, request, loaded, inputs)
 
     monkeypatch.setattr(Doubler, "run", only_plain)
-    assert started(cache) == "hit"
+    assert started(cache) == "bypass"  # it had an entry, but could not run it
     backend = type(find_backend("onnxruntime"))
     monkeypatch.setattr(backend, "keep", lambda *_: only_plain(None, None, None, None))
     monkeypatch.setattr(backend, "run_piece", backend.keep)

@@ -9,7 +9,15 @@ from pathlib import Path
 import pytest
 
 from tests.support.models import save_scaler
-from tests.support.processes import cli, outcomes, report_of, run_events, spawn_start, start
+from tests.support.processes import (
+    cli,
+    cli_json,
+    outcomes,
+    report_of,
+    run_events,
+    spawn_start,
+    start,
+)
 
 pytestmark = pytest.mark.posix
 LATER = {"GRAPHKEY_BUILD": "background"}
@@ -74,3 +82,26 @@ def test_wait_exits_1_when_an_upload_failed(tmp_path):
     assert start(save_scaler(tmp_path), env=env)["outcome"] == "pending"
     waited = cli("cache", "wait", env=env)
     assert (waited.returncode, "remote" in waited.stdout + waited.stderr) == (1, True)
+
+
+def test_an_order_whose_builder_died_is_counted_and_taken_up_under_other_variables(
+    tmp_path, cache_dir
+):
+    path = save_scaler(tmp_path)
+
+    def abandon():
+        code = "import onnxruntime; onnxruntime.InferenceSession(open('model.onnx', 'rb').read())"
+        stillborn = "from graphkey._base import processes; processes.detach = lambda *a, **k: None"
+        events = run_events(tmp_path, "-c", f"{stillborn}\n{code}", env=LATER)[1]
+        assert outcomes(events) == ["pending"]
+
+    abandon()
+    assert cli_json("cache", "stats")["size"] >= path.stat().st_size
+    assert cli("cache", "prune", "--max-size", "1KB").returncode == 0
+    assert list(cache_dir.glob("*/pending/*")) == []
+    abandon()
+    assert start(path, env=LATER | {"ANOTHER_VARIABLE": "1"})["outcome"] == "pending"
+    deadline = time.monotonic() + 120
+    while list(cache_dir.glob("*/pending/*")) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert start(path)["outcome"] == "hit"

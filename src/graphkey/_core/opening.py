@@ -29,6 +29,7 @@ from graphkey._core.reach import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS
 
 Through = Collection[str] | bool  # the names of some attributes, or all, or none
 
+EVERY_ITEM = "every item"  # among those names, for code that takes more than single keys
 _MOST_FACTS = 500_000
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 # Each has a step of its own, or leads to the whole process.
@@ -56,6 +57,7 @@ class Opening:
         self.facts: list[Fact] = []
         # Each piece of code: the facts whose code holds it, and at which position.
         self.code: dict[types.CodeType, list[tuple[int, int]]] = {}
+        self.unread: set[int] = set()  # the ids of items that are known not to have been looked at
         self._with_code: set[int] = set()
         self._asked: dict[tuple[int, str, str], int] = {}
         self._opened: dict[int, Through] = {}
@@ -229,7 +231,9 @@ class Opening:
         for step, listed in _listings(value):
             for position, item in enumerate(listed):
                 if type(item) not in literals and not _is_plain_tuple(item, literals):
-                    self._follow(self.add(at, step, position), through)
+                    inner = self.add(at, step, position)
+                    if id(item) not in self.unread or _may_reach(through, value, position):
+                        self._follow(inner, through)
         self.add(at, "content", sorted(self._apart.get(at, ())))
 
     def _open_function(self, at: int, function: types.FunctionType) -> None:
@@ -261,6 +265,13 @@ class Opening:
         for name in ("__name__", "__qualname__"):
             if name in self.names:
                 self.add(at, "attribute", name)
+
+
+def _may_reach(through: Through, holder: Any, position: int) -> bool:
+    if isinstance(through, bool) or not isinstance(holder, MAPPINGS):
+        return bool(through)
+    key = keys_of(holder)[position]
+    return EVERY_ITEM in through or type(key) is not str or key in through
 
 
 def _goes_further(through: Through, before: Through) -> bool:

@@ -35,9 +35,9 @@ HEAP_TYPE = 1 << 9
 _MOST_OBJECTS = 100_000
 # What these give follows from their arguments.
 _PURE_MODULES = frozenset(
-    """__future__ _abc _bisect _collections _functools _heapq _operator abc bisect cmath collections
-    contextlib copy dataclasses enum fractions functools heapq itertools logging math numbers
-    operator re string textwrap types typing warnings""".split()
+    """__future__ _abc _bisect _collections _functools _heapq _operator _warnings abc bisect cmath
+    collections contextlib copy dataclasses enum fractions functools heapq itertools logging math
+    numbers operator re string textwrap types typing warnings""".split()
 )
 _PURE_BUILTINS = frozenset(
     """abs all any ascii bin callable chr delattr divmod format getattr hasattr hex isinstance

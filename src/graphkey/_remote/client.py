@@ -86,7 +86,8 @@ class Client:
                 response = self._store(self._timeout).get(name)
             except FileNotFoundError:
                 return "", None
-            version = json.dumps({part: response.meta[part] for part in ("e_tag", "version")})
+            meta = response.meta
+            version = json.dumps({part: meta[part] for part in ("e_tag", "version") if meta[part]})
             return b"".join(self._stream(response, most_bytes)).decode("latin-1"), version
 
         return self._each(one, names, _WRITE_TIMEOUTS * self._timeout)

@@ -13,11 +13,12 @@ from graphkey._core.facts import (
     namespace_of,
     values_of,
 )
-from graphkey._core.opening import Opening
+from graphkey._core.opening import EVERY_ITEM, Opening
 
 __all__ = [
     "ANY",
     "CONTAINERS",
+    "EVERY_ITEM",
     "ROOT",
     "Fact",
     "Failed",

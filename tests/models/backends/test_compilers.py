@@ -126,3 +126,10 @@ def test_an_openvino_gpu_is_keyed_with_its_driver_by_a_stand_in(cache, monkeypat
         explained.append(cache.explain(scaler(), "openvino", options={"device": "GPU.1"}))
     assert [each.outcome for each in explained] == ["bypass", "miss", "miss"]
     assert explained[1].key != explained[2].key
+
+
+def test_iree_casts_floats_above_127_to_uint8(cache):
+    pytest.importorskip("iree.compiler")
+    model = parse("g (float[3] x) => (uint8[3] y) { y = Cast<to = 2>(x) }")
+    result = cache.compile(model, "iree")
+    assert result.run({"x": np.float32([3, 128, 250])})["y"].tolist() == [3, 128, 250]

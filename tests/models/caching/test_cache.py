@@ -129,3 +129,13 @@ def test_a_key_is_its_hex_digits_and_can_cross_processes(cache):
     key = cache.compile(scaler()).key
     assert len(key) == 64
     assert pickle.loads(pickle.dumps(key)).components == key.components
+
+
+def test_a_hit_whose_entry_is_gone_by_its_load_is_a_miss_and_saved_nothing(cache, cache_dir):
+    cache.compile(scaler())
+    result = cache.compile(scaler())
+    assert result.outcome == "hit"
+    for entry in cache.entries():
+        shutil.rmtree(next(cache_dir.glob(f"*/entries/{entry.key}")))
+    assert (factor_of(result), result.outcome, result.seconds_saved) == (2, "miss", 0)
+    assert (cache.stats().hits, cache.stats().misses) == (0, 2)

@@ -1,5 +1,6 @@
 """JAX under `graphkey run`, beside plain JAX."""
 
+import os
 import shutil
 import sys
 
@@ -116,3 +117,41 @@ def test_many_compiles_are_summed_up_on_one_screen_recorded_and_warmed(tmp_path)
         r["status"] for r in cli_json("warm", tmp_path / "warm.toml", env=other)["results"]
     ] == ["built"]
     assert outcomes(run_events(tmp_path, "-c", few, env=other)[1]) == ["hit"]
+
+
+def test_a_hit_can_be_saved_and_loaded_and_no_name_or_folder_is_in_its_key(tmp_path):
+    code = (
+        HEAD
+        + """
+from jax.experimental import serialize_executable as saving
+def step(x): return jax.jit(lambda y: jnp.sin(y) * 2)(x).sum()
+step.__name__ = sys.argv[1]
+print(saving.deserialize_and_load(*saving.serialize(jax.jit(step).lower(x).compile()))(x))
+"""
+    )
+    seen = [
+        run_events(tmp_path, "-c", code, n, env={"JAX_COMPILATION_CACHE_DIR": str(tmp_path / n)})
+        for n in ("one", "other")
+    ]
+    assert [(printed, outcomes(events)) for printed, events in seen] == [
+        (python(code, "plain").stdout, [outcome]) for outcome in ("miss", "hit")
+    ]
+
+
+@pytest.mark.skipif(len(getattr(os, "sched_getaffinity", str)(0)) < 2, reason="needs two cores")
+def test_code_for_one_core_is_not_served_to_two_and_no_flag_is_uploaded(tmp_path):
+    code = "import os, sys\nos.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:int(sys.argv[1])])\n"
+    env = {"GRAPHKEY_REMOTE": (tmp_path / "r").as_uri(), "GRAPHKEY_TRUST_UNSIGNED": "1"}
+    env["XLA_FLAGS"] = "--xla_gpu_cuda_data_dir=/customers/hunter2"
+    one, two = (
+        run_events(tmp_path, "-c", code + HEAD + "jnp.cos(x)", n, flags=["--wait"], env=env)[1]
+        for n in (1, 2)
+    )
+    assert (outcomes(one + two), "cores" in two[0]["reason"]) == (["miss", "miss"], True)
+    sent = [path.read_bytes() for path in (tmp_path / "r").rglob("*") if path.is_file()]
+    assert (len(sent) > 3, any(b"hunter2" in data for data in sent)) == (True, False)
+
+
+def test_a_program_that_expects_code_made_by_a_profile_bypasses_the_cache(tmp_path):
+    env = {"JAX_COMPILATION_CACHE_EXPECT_PGLE": "1"}
+    assert outcomes(run_events(tmp_path, "-c", HEAD + "jnp.cos(x)", env=env)[1]) == ["bypass"]

@@ -104,6 +104,14 @@ def test_the_programs_own_cache_does_not_serve_old_weights(compiling, outcome, r
     assert (printed, outcomes(records)) == ("[[6.0, -9.0]]\n", [outcome])
 
 
+def test_on_a_bypass_the_programs_own_cache_still_serves_it(run, tmp_path):
+    code = """
+        core.set_property({"CACHE_DIR": "own"})
+        print(core.compile_model("model.xml", "HETERO:CPU").get_property("LOADED_FROM_CACHE"))"""
+    save(affine(2), tmp_path / "model.xml")
+    assert [run(code)[0] for _ in "12"] == ["False\n", "True\n"]
+
+
 def test_an_extension_in_python_is_a_bypass(run):
     code = """
         core.add_extension(openvino.frontend.ConversionExtension("Own", lambda node: []))

@@ -2,16 +2,18 @@
 
 import json
 import random
+import re
 import shutil
+import sys
 
 import pytest
 
 from tests.support import direct_programs
 from tests.support.direct_programs import PROGRAMS
-from tests.support.processes import cli_json, finish, outcomes, run_events, spawn
+from tests.support.processes import ROOT, cli, cli_json, finish, outcomes, run_events, spawn
 
 pytest.importorskip("torch")
-TRACED_ALWAYS = {"address", "backward"}  # one reads `id()`; the other's function cannot be saved
+TRACED_ALWAYS = {"address"}  # it returns an `id()`
 
 
 def test_no_change_to_a_program_is_missed_and_unchanged_ones_hit_directly(tmp_path):
@@ -28,7 +30,7 @@ def test_no_change_to_a_program_is_missed_and_unchanged_ones_hit_directly(tmp_pa
     assert [name for name in PROGRAMS if first[name]["eager"] == changed[name]["eager"]] == [
         "address"
     ]
-    assert "`program_inlined_code.py`: `k` changed" in changed["inlined_code"]["reasons"][0]
+    assert "`k` (program_inlined_code.py:8) changed" in changed["inlined_code"]["reasons"][0]
     mixed = run("elsewhere", random.Random(0).sample(sorted(PROGRAMS), len(PROGRAMS) // 2))
     assert {name for name, each in mixed.items() if not each["direct"]} <= TRACED_ALWAYS
 
@@ -72,3 +74,73 @@ def test_candidates_travel_in_a_bundle_suit_other_weights_and_are_verified(tmp_p
     )
     assert (printed, outcomes(events)) == ("2 True\n", ["hit", "hit"])
     assert not any(event["direct"] for event in events)
+
+
+SECRETIVE = """
+import os, random, torch
+from torch._dynamo import variables
+user, table, x = os.environ["CUSTOMER"], {os.environ["COLUMN"]: 2}, torch.ones(2, 2)
+def serve(x):
+    y = x @ x if os.environ.get("API_TOKEN") else x
+    return {name: y for name in table}, f"for {user.lower()}"
+def gamble(x): return x @ x, random.random()
+def novel(x): return x @ x, range(3)
+if os.environ.get("OTHERS"):
+    torch.compile(gamble)(x)
+    variables.RangeVariable.__name__ = "NovelVariable"
+    torch.compile(novel)(x)
+else:
+    torch.compile(lambda x: x @ x if os.environ.get("API_TOKEN") else x)(x)
+    print(*torch.compile(lambda x: {name: x @ x for name in table})(x), torch.compile(serve)(x)[1])
+"""
+
+
+def test_no_text_that_a_program_reads_is_stored_and_what_is_not_known_is_traced(
+    tmp_path, cache_dir
+):
+    (tmp_path / "app.py").write_text(SECRETIVE)
+    env = {"CUSTOMER": "Zebedee", "COLUMN": "salaries", "API_TOKEN": "hunter2hunter2"}
+    seen = [run_events(tmp_path, "app.py", flags=["--direct"], env=env) for _ in "12"]
+    assert [printed for printed, _ in seen] == ["salaries for zebedee\n"] * 2
+    assert [event["direct"] for event in seen[1][1]] == [True, True, False]
+    stored = b"".join(path.read_bytes() for path in cache_dir.rglob("*") if path.is_file()).lower()
+    assert [text for text in env.values() if text.lower().encode() in stored] == []
+
+    command = "run", "--direct", "--strict", "--", sys.executable, "app.py"
+    done = cli(*command, cwd=tmp_path, env=env | {"OTHERS": "1"})
+    assert done.returncode == 1
+    assert re.search(r"traced: gamble, at `gamble` \(app.py:8\): .*[Rr]andom", done.stderr)
+    assert re.search(r"traced: novel, .*NovelVariable\), which is not covered", done.stderr)
+
+
+@pytest.mark.real_models
+def test_a_slice_of_the_zoo_starts_without_a_trace():
+    pytest.importorskip("transformers")
+    names = "compiled_optimizer", "torchrun_with_ddp"
+    done = finish(spawn("-m", "benchmarks.zoo", *names, cwd=ROOT), timeout=1200)
+    assert done.stdout.splitlines()[:-1] == [f"{name}: direct" for name in names], done.stderr
+
+
+LLAMA = """
+import torch
+from benchmarks.zoo.architectures import tiny, tokens
+torch.manual_seed(0)
+model = tiny("llama", "AutoModelForCausalLM")
+with torch.no_grad():
+    given, compiled = tokens(), torch.compile(model, fullgraph=True, dynamic=True)
+    torch.testing.assert_close(compiled(**given).logits, model(**given).logits)
+"""
+
+
+@pytest.mark.real_models
+def test_a_llama_that_was_recorded_and_warmed_starts_directly_with_no_compiler(tmp_path):
+    pytest.importorskip("transformers")
+    (tmp_path / "service.py").write_text(LLAMA)
+    here = {"PYTHONPATH": str(ROOT)}
+    run_events(tmp_path, "service.py", flags=["--direct", "--record", "warm.toml"], env=here)
+    image = here | {"GRAPHKEY_DIR": str(tmp_path / "image")}
+    results = cli_json("warm", tmp_path / "warm.toml", env=image)["results"]
+    assert [result["status"] for result in results] == ["built"] * 2
+    bare = image | {"CXX": "absent", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "own")}
+    _, events = run_events(tmp_path, "service.py", flags=["--direct", "--strict"], env=bare)
+    assert [(e["model"], e["direct"]) for e in events] == [("the graph of LlamaForCausalLM", True)]

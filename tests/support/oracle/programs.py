@@ -109,6 +109,9 @@ READINGS = {
     "custom operator": ("K¤ = [2]\n@torch.library.custom_op(f'{__name__}::o¤', mutates_args=())\ndef o¤(x: torch.Tensor) -> torch.Tensor: return x.new_ones(K¤[0], 2)\n@o¤.register_fake\ndef fake¤(x): return x.new_empty(K¤[0], 2)\n§ = o¤", ["@(x).shape[0]", "@(x)"]),
     "autograd function": ("class F¤(torch.autograd.Function):\n  k = 2\n  @staticmethod\n  def forward(ctx, x): return times(x, F¤.k)\n  @staticmethod\n  def backward(ctx, g): return times(g, 3)\n§ = F¤", ["@.apply(x)"]),
     "branches": ("def a¤(x): return times(x, K¤[0])\ndef b¤(x): return times(x, 3)\nK¤ = [2]\n§ = torch.tensor(True)", ["torch.cond(@, a¤, b¤, (x,))", "torch.utils.checkpoint.checkpoint(a¤, x, use_reentrant=False)"]),
+    "tensor subclass": ("class T¤(torch.Tensor):\n  k = 2\n  @classmethod\n  def __torch_function__(cls, f, types, a=(), n=None):\n    return super().__torch_function__(f, types, a, {'beta': 0, 'alpha': cls.k} if f is torch.addmm else n)\n§ = torch.ones(2, 2).as_subclass(T¤)", ["times(@, 3).shape[0]", "@.k"]),
+    "gradients": ("§ = torch.ones(2, 2, requires_grad=True)", ["@.requires_grad", "torch.mm(x, @)"]),
+    "optimizer": ("W¤ = nn.Parameter(torch.ones(2)); W¤.grad = torch.ones(2)\n§ = torch.optim.SGD([W¤], 2, momentum=0.5)\ndef k¤(o):\n  o.step()\n  torch._dynamo.graph_break()\n  return W¤", ["k¤(@)"]),
     "autocast": ("def k¤(x, on):\n  with torch.autocast('cpu', enabled=on[0]): return torch.is_autocast_enabled('cpu'), times(x, 2).dtype == torch.float32\n§ = [False]", ["k¤(x, @)"]),
 }  # fmt: skip
 # Each defines what holds `§`, and says how the function gets to it.
@@ -151,4 +154,7 @@ def source_of(seed, readings=None):
         *defined, expression = texts
         parts += defined
         expressions.append(expression)
-    return "\n".join([*parts, chance.choice(SHAPES).format(*expressions, "0")]) + "\n"
+    shape = chance.choice(SHAPES)
+    if "graph_break" not in shape + "".join(parts) and chance.random() < 1 / 8:
+        parts.append("WHOLE = True")
+    return "\n".join([*parts, shape.format(*expressions, "0")]) + "\n"

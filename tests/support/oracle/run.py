@@ -62,7 +62,7 @@ def start(path, change, backend, *, only_a_hit=False):
     try:
         if change is not None:
             changes.changes_to(program)[change][1]()
-        compiled, given = torch.compile(program.COMPILED, backend=backend) if backend else program.COMPILED, (program.X, program.ARGUMENTS)  # fmt: skip
+        compiled, given = torch.compile(program.COMPILED, backend=backend, fullgraph="WHOLE" in vars(program)) if backend else program.COMPILED, (program.X, program.ARGUMENTS)  # fmt: skip
     except Exception:
         return None
     unsubscribe = graphkey.subscribe(events.append)
@@ -81,8 +81,6 @@ def start(path, change, backend, *, only_a_hit=False):
         return {"direct": [], "result": None}
     except Exception as error:
         result = f"raises {type(error).__name__}"
-        if os.environ.get("DBG") == "2":
-            __import__("traceback").print_exc()  # DBG
     finally:
         torch._dynamo.convert_frame.trace_frame = trace
         unsubscribe()
@@ -115,6 +113,8 @@ def check(path, most):
     listed = [name for name, _ in changes.changes_to(load(path))]
     chance, count = random.Random(path.stem), len(changes.OF_THE_PROCESS)
     chosen = [*chance.sample(range(count), FORKS_FOR_EACH), *range(count, len(listed))]
+    if "ORACLE_" in path.read_text():
+        chosen += [at for at in range(count) if "variable" in listed[at] and at not in chosen]
     chance.shuffle(chosen)
     report = {"program": path.stem, "changes": 0, "hits": 0, "stale": {}, "failed": {}}
     report |= {"direct": unchanged["hit"] and all(unchanged["direct"]), "why": unchanged.get("reasons")}  # fmt: skip

@@ -60,7 +60,7 @@ _IGNORED_SETTINGS = {
         enable_remote_autograd_cache""",
     "it makes a bypass": "force_disable_caches",
 }
-IGNORED_SETTINGS = tuple(" ".join(_IGNORED_SETTINGS.values()).split())
+_IGNORED = tuple(" ".join(_IGNORED_SETTINGS.values()).split())
 # Torch's native code reads variables too, so every one of these counts unless it is listed below.
 _PREFIXES = ("TORCH_", "PYTORCH_", "TORCHINDUCTOR_", "AOT_INDUCTOR_", "AOTINDUCTOR_", "ATEN_")
 _IGNORED_VARIABLES = {
@@ -79,6 +79,11 @@ _IGNORED_VARIABLES = {
     "it is keyed for a graph on a GPU": "TORCH_CUDA_ARCH_LIST",
 }
 _UNREAD = tuple(" ".join(_IGNORED_VARIABLES.values()).split())
+
+
+def is_ignored(setting: str) -> bool:
+    # What a profiler is to show of a kernel's origin is compiled into the code.
+    return setting.startswith(_IGNORED) and not setting.startswith("trace.provenance")
 
 
 def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -189,9 +194,7 @@ def _names_in(module: Any) -> list[str]:
     return [
         name
         for name, entry in module._config.items()
-        if not (
-            name.startswith(IGNORED_SETTINGS) or entry.alias or getattr(entry, "deprecated", False)
-        )
+        if not (is_ignored(name) or entry.alias or getattr(entry, "deprecated", False))
     ]
 
 

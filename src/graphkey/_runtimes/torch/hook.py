@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
 from graphkey._runtimes.torch.release import check_torch
 from graphkey.plugin import (
     GraphkeyError,
@@ -21,20 +21,10 @@ from graphkey.plugin import (
 )
 
 
-class _Thread(threading.local):
-    asked = False  # whether the backend `graphkey` is compiling
-    busy = False  # whether a graph is being compiled, of which any further one is a part
-    compile_graph: Callable[..., Any] | None = None  # in place of the way through the cache
-
-
-thread = _Thread()
-_for_every_compile: list[bool] = []
-
-
 def install() -> None:
     check_torch()
     PATCHES.install()
-    _for_every_compile.append(True)
+    for_every_compile.append(True)
 
 
 def install_for_the_backend() -> None:
@@ -57,36 +47,6 @@ def compile_graph(
         return torch._TorchCompileInductorWrapper(mode, options, None)(module, examples)
     finally:
         thread.asked = before
-
-
-def _compile_module(plain: Any, module: Any, inputs: Any, *more: Any, **named: Any) -> Any:
-    """Inductor's compilers are the only ones that AOTAutograd can cache."""
-    for_inductor = type(named.get("fw_compiler")).__name__ == "SerializableAOTDispatchCompiler"
-    wanted = thread.asked or _for_every_compile or thread.compile_graph
-    if more or thread.busy or not (wanted and for_inductor):
-        return plain(module, inputs, *more, **named)
-    thread.busy = True
-    try:
-        return (thread.compile_graph or _through_cache)(plain, module, inputs, named)
-    finally:
-        thread.busy = False
-
-
-def _through_cache(plain: Any, module: Any, inputs: Any, named: dict[str, Any]) -> Any:
-    jobs = []
-
-    def job() -> Any:
-        from graphkey._runtimes.torch.inductor.job import graph_job
-
-        jobs.append(graph_job(plain, module, inputs, named))
-        return jobs[0]
-
-    return intercept(
-        job,
-        lambda: jobs[0].plain() if jobs else plain(module, inputs, **named),
-        Subject("a graph of torch.compile", "inductor"),
-        lambda outcome: jobs.pop().ended(outcome) if jobs else None,
-    )
 
 
 def _compile_frame(plain: Any, *arguments: Any, **named: Any) -> Any:
@@ -116,7 +76,7 @@ def _settings_of(backend: Any) -> dict[str, Any] | None:
         backend = backend._torchdynamo_orig_backend
     if type(splitter := getattr(backend, "__self__", None)).__name__ == "DDPOptimizer":
         return _settings_of(splitter.backend_compile_fn)  # type: ignore[union-attr]
-    if type(backend) is inductor and _for_every_compile:
+    if type(backend) is inductor and for_every_compile:
         return dict(backend.config)
     if getattr(backend, "compiler_fn", backend) is compile_graph:
         named = getattr(backend, "kwargs", {})
@@ -134,7 +94,7 @@ def _compiler_config(plain: Any, inductor: Any) -> Any:
 
 PATCHES = Patches(
     "torch",
-    Patch("torch._dynamo.backends.common", "aot_module_simplified", _compile_module),
+    Patch("torch._dynamo.backends.common", "aot_module_simplified", compile_module),
     Patch("torch._dynamo.convert_frame", "_compile", _compile_frame),
     Patch("torch", "_TorchCompileInductorWrapper.get_compiler_config", _compiler_config),
 )

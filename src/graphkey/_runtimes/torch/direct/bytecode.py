@@ -54,9 +54,8 @@ class Writing:
         # Dynamo numbers its globals as it goes, so in the entry each has a name by its position.
         added = frame.scope.keys() - trace.globals_before - output.import_sources.keys()
         # A trace that began again, as at a graph break, may have left some from its first try.
-        added = {
-            n for n in added if n in output.code_options["co_names"]
-        } | output.installed_globals
+        used = {*output.code_options["co_names"], *self._facts.installed_and_read}
+        added = added & used | output.installed_globals
         self._own = {name: frame.scope[name] for name in sorted(added, key=_unnumbered)}
         self._names = {
             name: f"{_unnumbered(name)}_graphkey{at}_" for at, name in enumerate(self._own)

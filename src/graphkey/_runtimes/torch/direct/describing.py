@@ -4,6 +4,7 @@ import builtins
 import os
 import sys
 import types
+import weakref
 from collections.abc import Collection
 from typing import Any
 
@@ -32,6 +33,8 @@ class FrameFacts(Opening):
     ) -> None:
         super().__init__(reader, names, touched)
         self.texts, self._output = texts, output
+        self.installed: set[str] = set()  # the names of the globals that Dynamo has added
+        self.installed_and_read: set[str] = set()
         self.free: dict[int, list[int]] = {}  # the dimensions that vary, by a tensor's fact
         self.gone_through: set[int] = set()  # the ids of the dictionaries that were read whole
         self._registries = {id(sys.modules), id(vars(os.environ)["_data"]), id(output.local_scope)}
@@ -65,8 +68,10 @@ class FrameFacts(Opening):
             return self.add(ROOT, "root", "builtins")
         if name in self._output.import_sources or name.startswith("__import_"):
             return self.add(ROOT, "module", self._output.global_scope[name].__name__)
-        if name in self._output.installed_globals:
-            return self.find(self._output.global_scope[name])
+        if name in self.installed:
+            self.installed_and_read.add(name)
+            held = self._output.global_scope[name]
+            return self.find(held() if isinstance(held, weakref.ref) else held)
         return self.look_up(self.add(ROOT, "root", "globals"), name, by_type=by_type)
 
     def of_a_module(self, at: int, name: str, *, by_type: bool = False) -> int:

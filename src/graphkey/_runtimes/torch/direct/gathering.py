@@ -13,14 +13,13 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.content import (
     LITERALS,
     is_foreign,
     is_trusted_file,
     is_trusted_module,
 )
-from graphkey._runtimes.torch.direct import optimizers, sources
+from graphkey._runtimes.torch.direct import optimizers, ran, sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
 from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
 from graphkey._runtimes.torch.direct.reading import Frame, Reader
@@ -36,7 +35,7 @@ from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
 from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import native_base, uses_in, with_inner
+from graphkey.plugin.code import native_base, with_inner
 from graphkey.plugin.facts import CONTAINERS, ROOT, Fact
 
 STATIC = "_dynamo_static_input_type"
@@ -62,14 +61,19 @@ class Gathering:
     def __init__(self, frame: Frame, trace: Trace, output: Any) -> None:
         self._frame, self._trace, self._output = frame, trace, output
         self.review = Review(trace)
-        ran = [code for code, _, _ in trace.ran.values()]
-        self._code = {id(c): c for c in (frame.code, *output.tracing_context.traced_code, *ran)}
+        run = [code for code, _, _ in trace.ran.values()]
+        self._code = {id(c): c for c in (frame.code, *output.tracing_context.traced_code, *run)}
         self._variables = [each for each in trace.variables if not is_lazy(each)]
         self._touched = {id(x): x for x in self._touched_objects()}
+        # A trace that began again uses the globals that its first try has named after an `id`.
+        added = frame.scope.keys() - trace.globals_before
+        installed = output.installed_globals | {n for n in added if re.search(r"_\d+_c\d", n)}
         texts = Texts(self._code.values())
         texts.add(self._written_names())
         self.facts = FrameFacts(Reader(frame), self._names(), self._touched, texts, output)
+        self.facts.installed = installed
         self._places = sources.Places(self.facts, self._passed_on().__contains__)
+        self.facts.unread = self._unread_lists()
         with _as_before_the_trace(trace.marked):
             self._gather()
 
@@ -97,7 +101,7 @@ class Gathering:
             [s for s in added if sources.root_of(s).global_name in output.global_scope]
         )
         self._add_steps()
-        self._add_what_ran()
+        ran.add_what_ran(facts, self._trace)
         self._add_functions_globals()
         self._check_all_was_found()
 
@@ -105,7 +109,7 @@ class Gathering:
         """Whether it starts at an object that Dynamo has put among the globals."""
         name = getattr(sources.root_of(source), "global_name", "")
         is_gone = name.startswith("__") and name not in self._output.global_scope
-        return (name in self._output.installed_globals or is_gone) and "__builtins" not in name
+        return (name in self.facts.installed or is_gone) and "__builtins" not in name
 
     def _note_dictionaries(self) -> None:
         scope = {"L": self._output.local_scope, "G": self._output.global_scope}
@@ -156,7 +160,7 @@ class Gathering:
                 # Dynamo's sources go by the name of the module, whose globals these may not be.
                 home = sys.modules.get(function.__globals__.get("__name__") or "")
                 if getattr(home, "__dict__", None) is not function.__globals__:
-                    for name in _globals_in(function.__code__):
+                    for name in ran.globals_in(function.__code__):
                         facts.open(facts.add(scope, "get", name))
 
     def _add_steps(self) -> None:
@@ -215,24 +219,6 @@ class Gathering:
                 raise UncacheableError(f"its call of `{function.__name__}` cannot be made again")
         return [list(arguments), dict(named)]
 
-    def _add_what_ran(self) -> None:
-        """The program's code that Dynamo has run for real: all that it could have read counts."""
-        facts = self.facts
-        for code, scope, given in self._trace.ran.values():
-            try:
-                content.check_reads(code, scope)
-            except UncacheableError as error:
-                raise UncacheableError(f"Dynamo runs {place_of(code)}, and {error}") from None
-            names = {name for each in with_inner(code) for name in each.co_names}
-            names |= {value for value in (*given.values(), *code.co_consts) if type(value) is str}
-            for value in given.values():
-                if (at := facts.reader.first.get(id(value))) is not None:
-                    facts.open(at, through=names)
-            if used := [name for name in _globals_in(code) if name in scope]:
-                module = facts.find(sys.modules.get(scope.get("__name__", "")))
-                for name in used:
-                    facts.open(facts.add(module, "attribute", name), through=names)
-
     def _check_all_was_found(self) -> None:
         facts = self.facts
         made = {id(x) for each in self._variables if _is_new(each) for x in objects_of(each)}
@@ -276,6 +262,14 @@ class Gathering:
         guards = self._output.guards
         by_value = {each.originating_source for each in guards if kind_of_guard(each) == BY_VALUE}
         return set(map(_unaliased, symbolic | unread)) - set(map(_unaliased, by_value))
+
+    def _unread_lists(self) -> set[int]:
+        """One that is made from a set, as in diffusers' settings, differs in every process."""
+        lazy = [each for each in self._trace.variables if is_lazy(each)]
+        held = [(each, constant_of(each)) for each in lazy if not each.is_realized()]
+        unread = {id(value) for _, value in held if type(value) is list}
+        peeked = {id(value) for each, value in held if id(each) in self.review.peeked}
+        return unread - peeked - self._touched.keys()
 
     def _names(self) -> set[str]:
         names = {*_ALWAYS_LOOKED_UP, *self.review.names}
@@ -324,10 +318,6 @@ def _key_of(variable: Any) -> Any:
     if not key.is_python_constant():
         raise UncacheableError("it looks up an object in one of the process's registries")
     return key.as_python_constant()
-
-
-def _globals_in(code: types.CodeType) -> list[str]:
-    return sorted({use.name for use in uses_in(code) if use.kind == "global"})
 
 
 def _free_dimensions(layout: Any) -> Any:

@@ -63,7 +63,7 @@ def _compile_graph(original: Any, *arguments: Any, **named: Any) -> Any:
     if _thread.trace is None:
         return original(*arguments, **named)
     with _thread.trace.paused():
-        if not any(key.tables()):
+        if _thread.trace.began_without_inductor:
             importlib.import_module("torch._inductor.compile_fx")
             key.pristine_tables.append(key.tables())
         return original(*arguments, **named)

@@ -57,6 +57,9 @@ def of_the_call(frame: Frame, sizes_seen: Any, *, whole_graph: bool) -> dict[str
         "option error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
         "option forward AD": str(torch.autograd.forward_ad._current_level),
         "option a GPU is present": str(torch.accelerator.is_available()),
+        "option current GPU": str(
+            torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        ),
         "option torch's global state": hex_digest(state.encode()),
         "option the profiler": str(torch.autograd._profiler_enabled()),
         "option DDP's buckets": _buckets(),

@@ -106,7 +106,8 @@ def what_changed(listed: list[Fact], at: int, reader: Reader, found: str) -> str
     if step == "subclass":
         classes = (reader.values[parent], reader.values[listed[at][2]])
         return "`{}` is registered otherwise with `{}`".format(*(each.__name__ for each in classes))
-    way = _way_to(listed, at, reader)
+    if not (way := _way_to(listed, at, reader)):
+        return "a variable that it read is gone"
     if step == "names":
         return f"`{way}` has other attributes"
     pair = tuple(text.partition(" ")[0] for text in (expected, found))

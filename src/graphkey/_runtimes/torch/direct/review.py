@@ -54,7 +54,9 @@ class Review:
             raise UncacheableError(f"`{step.method}` of {_spelled(variable)} is not covered")
         if operation == "peek":
             self.peeked.add(id(variable))
-        if operation not in ("attribute", "comparison", "constant"):
+        is_a_call = step.method in ("call_function", "call_method")
+        is_left_to_python = is_a_call and id(step) not in self._trace.results
+        if operation not in ("attribute", "comparison", "constant") and not is_left_to_python:
             self.used[id(variable)] = variable
         name = constant_of(step.given[0]) if operation in ("attribute", "method") else None
         if isinstance(name, str):

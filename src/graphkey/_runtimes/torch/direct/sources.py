@@ -72,8 +72,7 @@ class Places:
                 facts.add(ROOT, "root", "locals"), "get", source.local_name, by_type=by_type
             )
         if kind in ("GlobalSource", "GlobalWeakRefSource"):
-            at = facts.of_a_global(source.global_name, by_type=by_type)
-            return at if kind == "GlobalSource" else facts.add(at, "target")
+            return facts.of_a_global(source.global_name, by_type=by_type)
         if kind == "ImportSource":
             return facts.add(ROOT, "module", source.module_name)
         if not hasattr(source, "base"):

@@ -5,12 +5,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.bytecode import Writing
 from graphkey._runtimes.torch.direct.reading import Frame
 from graphkey._runtimes.torch.direct.watching import Trace
+from graphkey._runtimes.torch.extensions import keyed_extensions
 from graphkey._runtimes.torch.inductor import finishing
 from graphkey._runtimes.torch.inductor import job as graph_jobs
 from graphkey.plugin import (
@@ -31,6 +30,9 @@ class Tracing:
 
         self._held: dict[int, list[Any]] = {}  # by the id of the graph
 
+        self._trace.began_without_inductor = not any(key.tables())
+        self._extensions = keyed_extensions()
+
     def run(self, trace: Callable[[], Any]) -> Any:
         graph_jobs.observers.append(self._graph_ended)
         try:
@@ -47,8 +49,10 @@ class Tracing:
         try:
             if isinstance(writing := self._writing, Exception):
                 raise writing
+            if keyed_extensions() != self._extensions:
+                raise UncacheableError("something was added to Inductor while it was traced")
             code, tables = result.guarded_code.code, key.tables()
-            steps, parts = _parts_of(writing.compiled_functions())
+            steps, parts = wiring.taken_apart(writing.compiled_functions())
             behind = [*map(self._graph_behind, parts)]
             conditions = {
                 "graphs": behind,
@@ -99,10 +103,3 @@ class Tracing:
                     raise graph
                 return graph
         raise UncacheableError("its graph was split or wrapped before it was compiled")
-
-
-def _parts_of(functions: list[Any]) -> tuple[wiring.Wiring | None, list[Any]]:
-    """A frame has one compiled function at most."""
-    inner = inspect.unwrap(functions[0]) if functions else None
-    split = getattr(inner, "__self__", inner)
-    return wiring.wiring_of(split) if isinstance(split, torch.fx.GraphModule) else (None, functions)

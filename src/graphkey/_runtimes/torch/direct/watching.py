@@ -50,7 +50,7 @@ class Trace:
         self.marked: list[tuple[Any, str | None]] = []
         self.assumed: list[tuple[Any, Any, Any, Any]] = []  # function, arguments, keywords, result
         self.resumptions: dict[int, tuple[types.CodeType, Any, Any]] = {}  # by the new code's id
-        self.interrupted = False
+        self.interrupted = self.began_without_inductor = False
         self._call: Step | None = None
         self._aside = 0
         self._tracer: Any = None

@@ -1,5 +1,9 @@
-"""How the parts of a graph are called, where Dynamo has split it for `DistributedDataParallel`."""
+"""What Dynamo puts between a frame's bytecode and its compiled graphs, as data.
 
+It splits a graph for `DistributedDataParallel`, and shields it from a subclass that it has traced.
+"""
+
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +13,34 @@ import torch
 from graphkey.plugin import UncacheableError
 
 # Each step adds a value to the list that starts with the inputs, and takes its own by position.
-Wiring = list[tuple[str, Any, list[int]]]
+Steps = list[tuple[str, Any, list[int]]]
+Wiring = dict[str, Any]
 
 
-def wiring_of(split: Any) -> tuple[Wiring, list[Any]]:
-    """With the compiled parts, in the order in which it calls them."""
+def taken_apart(functions: list[Any]) -> tuple[Wiring, list[Any]]:
+    """With the compiled graphs, in the order of their calls. A frame has one function or none."""
+    inner: Any = inspect.unwrap(functions[0]) if functions else None
+    if shielded := getattr(inner, "__name__", "") == "_tf_disabled_wrapper":
+        functions = [inspect.getclosurevars(inner).nonlocals["real_compiled_fn"]]
+        inner = inspect.unwrap(functions[0])
+    split = getattr(inner, "__self__", inner)
+    steps, parts = _steps_of(split) if isinstance(split, torch.fx.GraphModule) else ([], functions)
+    return {"shielded": shielded, "steps": steps}, parts
+
+
+def wired(wiring: Wiring, parts: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    whole = _joined(wiring["steps"], parts) if wiring["steps"] else parts[0]
+
+    def shielded(*inputs: Any) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return whole(*inputs)
+
+    return shielded if wiring["shielded"] else whole
+
+
+def _steps_of(split: Any) -> tuple[Steps, list[Any]]:
     places = {node: at for at, node in enumerate(split.graph.nodes)}
-    steps: Wiring = []
+    steps: Steps = []
     parts = []
 
     def placed(arguments: Any) -> list[int]:
@@ -37,9 +62,7 @@ def wiring_of(split: Any) -> tuple[Wiring, list[Any]]:
     return steps, parts
 
 
-def wired(wiring: Wiring | None, parts: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
-    if not (steps := wiring):
-        return parts[0]
+def _joined(steps: Steps, parts: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
     last_uses = {place: at for at, (_, _, places) in enumerate(steps) for place in places}
 
     def forward(*inputs: Any) -> Any:

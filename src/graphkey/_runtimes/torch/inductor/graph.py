@@ -10,6 +10,7 @@ from graphkey.plugin import hex_digest
 
 # The notes on a node that AOTAutograd or Inductor act on. The rest say where it came from.
 NOTES = "custom recompute tensor_dict partitioner_tag is_wrapped user_cache_hash".split()
+HAD_A_VALUE = "graphkey_had_a_value"  # in a recorded graph, in place of an example value
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType, type)
 
 

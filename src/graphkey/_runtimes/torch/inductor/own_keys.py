@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch import operators
-from graphkey._runtimes.torch.configuration import IGNORED_SETTINGS, ON_BASELINE
+from graphkey._runtimes.torch.configuration import ON_BASELINE, is_ignored
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, thread
-from graphkey._runtimes.torch.inductor.graph import GraphText
+from graphkey._runtimes.torch.inductor.graph import HAD_A_VALUE, GraphText
 from graphkey._runtimes.torch.inductor.key import sharing
 from graphkey._runtimes.torch.modes import has_global_hooks
 from graphkey._runtimes.torch.release import source_digest
@@ -79,7 +79,7 @@ def hash_details(
     if not (thread.keying and thread.artifact):
         return
     settings = details.inductor_config.items()
-    details.inductor_config = {n: v for n, v in settings if not n.startswith(IGNORED_SETTINGS)}
+    details.inductor_config = {n: v for n, v in settings if not is_ignored(n)}
     if thread.keying == GRAPH:
         details.custom_operators = operators.described(graph) if graph else []
         notes = torch._guards.TracingContext.get().fw_metadata
@@ -89,7 +89,7 @@ def hash_details(
     # The entry's key has the machine. Without it here, a recording can name the result.
     details.system_info = None
     own = pickle.loads(details.autograd_config).items()
-    details.autograd_config = {n: v for n, v in own if not n.startswith(IGNORED_SETTINGS)}
+    details.autograd_config = {n: v for n, v in own if not is_ignored(n)}
     details.inductor_config = {
         n: v for n, v in details.inductor_config.items() if n not in ON_BASELINE
     }
@@ -110,6 +110,8 @@ def is_cacheable(original: Any, operator: Any) -> bool:
 
 
 def check_node(original: Any, node: Any) -> None:
+    if node.op == "call_method" and getattr(node.args[0], "meta", {}).get(HAD_A_VALUE):
+        return  # by that value, PyTorch tells a tensor's method
     name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
     if not (thread.keying and node.op == "call_function" and name in _FUNCTIONS_TOLD_LIKEWISE):
         original(node)

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch import hook
 from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.job import GraphJob
+from graphkey._runtimes.torch.inductor.starting import thread
 from graphkey._runtimes.torch.inductor.writing import read_graph
 from graphkey.plugin import (
     Act,
@@ -71,13 +71,12 @@ def _compile(recorded: dict[str, Any], act: Act) -> Outcome[Any]:
         return _never_called
 
     mode, graph, inputs = read_graph(recorded["graph"])
-    hook.PATCHES.install()
-    hook.thread.compile_graph = compile_graph
+    thread.compile_graph = compile_graph
     try:
         with torch._guards.tracing(torch._guards.TracingContext(mode)):
             compile_fx(graph, inputs)
     finally:
-        hook.thread.compile_graph = None
+        thread.compile_graph = None
     if not outcomes:
         raise UncacheableError("Inductor did not compile it")
     return outcomes[0]

@@ -9,11 +9,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from graphkey._runtimes.torch import operators
 from graphkey._runtimes.torch.inductor.call import Call
-from graphkey._runtimes.torch.inductor.graph import NOTES
+from graphkey._runtimes.torch.inductor.graph import HAD_A_VALUE, NOTES
 from graphkey.plugin import UncacheableError, one_line
 
 # The rest of a node's notes refer to the program: its tensors, classes and files.
-_NOTES = frozenset([*NOTES, "ac_graph_id", "unbacked_bindings"])
+_NOTES = frozenset([*NOTES, HAD_A_VALUE, "ac_graph_id", "unbacked_bindings"])
 
 
 def graph_bytes(call: Call) -> bytes:
@@ -50,4 +50,6 @@ def _bare(module: Any) -> Any:
     inner = {name: _bare(each) for name, each in module.named_children()}
     tensors = {name: x for name, x in vars(module).items() if isinstance(x, torch.Tensor)}
     graph = copy.deepcopy(module.graph)
+    for node in graph.nodes:
+        node.meta[HAD_A_VALUE] = "example_value" in node.meta
     return torch.fx.GraphModule(inner | tensors, graph)

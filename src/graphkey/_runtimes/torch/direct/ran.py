@@ -1,0 +1,55 @@
+"""The program's code that Dynamo has run for real. All that it could have read counts."""
+
+import builtins
+import dis
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from graphkey._runtimes.torch import content
+from graphkey._runtimes.torch.direct.describing import FrameFacts
+from graphkey._runtimes.torch.direct.watching import Trace
+from graphkey._runtimes.torch.naming import place_of
+from graphkey.plugin import UncacheableError
+from graphkey.plugin.code import uses_in, with_inner
+from graphkey.plugin.facts import EVERY_ITEM
+
+_ONE_NAME_AT_A_TIME = {
+    *"getattr hasattr isinstance super type __name__ AttributeError KeyError".split()
+}
+_METHODS_TAKING_ALL = {*"copy format items keys popitem values".split()}
+_TAKING_ALL = {*"COMPARE_OP DICT_MERGE DICT_UPDATE GET_ITER LIST_EXTEND UNPACK_SEQUENCE".split()}
+
+
+def add_what_ran(facts: FrameFacts, trace: Trace) -> None:
+    for code, scope, given in trace.ran.values():
+        try:
+            content.check_reads(code, scope)
+        except UncacheableError as error:
+            raise UncacheableError(f"Dynamo runs {place_of(code)}, and {error}") from None
+        names = _names_read_by(code, given.values())
+        for value in given.values():
+            if (at := facts.reader.first.get(id(value))) is not None:
+                facts.open(at, through=names)
+        if used := [name for name in globals_in(code) if name in scope]:
+            module = facts.find(sys.modules.get(scope.get("__name__", "")))
+            for name in used:
+                facts.open(facts.add(module, "attribute", name), through=names)
+
+
+def _names_read_by(code: types.CodeType, given: Iterable[Any]) -> set[str] | bool:
+    """True for code that may go through all of an object's attributes."""
+    parts = list(with_inner(code))
+    names = {name for each in parts for name in each.co_names}
+    steps = {step.opname for each in parts for step in dis.get_instructions(each)}
+    builtins_used = names & vars(builtins).keys() - _ONE_NAME_AT_A_TIME
+    if steps & _TAKING_ALL or names & _METHODS_TAKING_ALL or builtins_used:
+        if names & {"vars", "dir"} or ("__dict__" in names and "__mro__" not in names):
+            return True
+        names.add(EVERY_ITEM)
+    return names | {value for value in (*given, *code.co_consts) if type(value) is str}
+
+
+def globals_in(code: types.CodeType) -> list[str]:
+    return sorted({use.name for use in uses_in(code) if use.kind == "global"})

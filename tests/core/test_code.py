@@ -1,0 +1,69 @@
+"""Digests of Python code, and of a compiler."""
+
+import os
+import shutil
+import sys
+import types
+
+import pytest
+
+from graphkey.plugin import UncacheableError
+from graphkey.plugin.code import Reach, toolchain
+
+FOLLOWED = {
+    "a global": "K = {}\ndef f(): return K",
+    "an import inside": "tuned.K = {}\ndef f():\n  from tuned import K\n  return K",
+    "a module imported inside": "tuned.K = {}\ndef f():\n  import tuned as t\n  return t.K",
+    "getattr of a module": "tuned.K = {}\ndef f(name): return getattr(tuned, name)",
+    "a function's attribute": "def f(): return f.k\nf.k = {}",
+    "a variable": "os.environ['TUNED'] = '{}'\ndef f(): return os.environ.get('TUNED')",
+    "getenv": "os.environ['TUNED'] = '{}'\ndef f(): return os.getenv('TUNED', '1')",
+    "a base class": "class B: k = {}\nclass C(B): pass\ndef f(): return C().k",
+    "a closure": "f = (lambda k: lambda: k)([{}])",
+    "a partial": "import functools\nf = functools.partial(max, {})",
+}
+REFUSED = {
+    "open": "def f(): return open('k').read()",
+    "eval": "def f(): return eval('K')",
+    "globals": "def f(): return globals()['K']",
+    "os.environ": "def f(name): return os.environ[name]",
+    "time": "import time\ndef f(): return time.time()",
+    "not_imported": "def f():\n  import not_imported",
+    "__globals__": "def f(g): return g.__globals__",
+}
+
+
+@pytest.fixture
+def digest(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tuned", tuned := types.ModuleType("tuned"))
+
+    def of(source):
+        exec(source, scope := {"__name__": "program", "tuned": tuned, "os": os})
+        return Reach().digest(scope["f"])
+
+    return of
+
+
+@pytest.mark.parametrize("way", FOLLOWED)
+def test_a_value_counts_by_whichever_way_code_reaches_it(digest, way):
+    first, other, again = (digest(FOLLOWED[way].format(k)) for k in (2, 30, 2))
+    assert first == again != other
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_followed_is_refused_by_its_name(digest, name):
+    with pytest.raises(UncacheableError, match=name):
+        digest(REFUSED[name])
+
+
+@pytest.mark.posix
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_a_compiler_is_known_by_what_it_runs_and_not_by_its_path(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).write_text('#!/bin/sh\nexec g++ $MORE "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    wrapped = toolchain(str(tmp_path / "a"))
+    assert toolchain("absent", str(tmp_path / "b")) == wrapped != toolchain("g++")
+    monkeypatch.setenv("MORE", "-ffinite-math-only")
+    assert toolchain(str(tmp_path / "a")) != wrapped
+    assert toolchain("absent") is None

@@ -1,0 +1,38 @@
+"""A seeded slice of the oracle: a candidate that holds gives what a fresh trace gives."""
+
+import json
+
+import pytest
+
+from tests.support.oracle.programs import source_of
+from tests.support.processes import ROOT, finish, spawn
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.posix
+# Dynamo has no guard for what each of these reads.
+UNGUARDED = [
+    ("environment", "int(os.getenv('ORACLE_Z', '7'))"),
+    ("batch", "@.get('z', 7)"),
+    ("arguments", "scaled(**vars(@))"),
+    ("order of a set", "[len(k) for k in {'a', 'bb', 'ccc', 'dddd', 'eeeee', 'ffffff'}]"),
+    ("hooks", "@(1)"),
+    ("abstract class", "isinstance(@, A¤)"),
+]
+
+
+def reports(folder, first, last, most):
+    command = "-m", "tests.support.oracle.run", folder, first, last, most
+    done = finish(spawn(*command, cwd=ROOT, env={"PYTHONHASHSEED": "random"}), timeout=1200)
+    assert done.returncode == 0, done.stderr
+    return [*map(json.loads, done.stdout.splitlines())]
+
+
+def test_no_change_to_what_a_program_reaches_gives_a_stale_start(tmp_path):
+    for seed, reading in enumerate(UNGUARDED):
+        (tmp_path / f"program_{seed}.py").write_text(source_of(seed, [reading]))
+    seen = reports(tmp_path, 0, len(UNGUARDED) + 6, 60)
+    assert {each["program"]: each["stale"] for each in seen if each["stale"]} == {}
+    assert [each["failed"] for each in seen if each["failed"]] == []
+    assert [each["program"] for each in seen if not each["direct"]] == ["program_3"]
+    assert sum(each["changes"] for each in seen) > 300
+    assert sum(each["hits"] for each in seen) > 30
