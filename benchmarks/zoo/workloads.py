@@ -192,5 +192,6 @@ def torchrun_with_ddp():
     layers = Model(*(torch.nn.Linear(512, 512) for _ in range(3)))
     model = torch.compile(torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=1))
     model(torch.full((2, 512), float(os.environ["RANK"]))).sum().backward()
+    torch.distributed.barrier()  # gloo can hang if it is freed just after a reduction
     torch.distributed.destroy_process_group()
     return layers[0].weight.grad

@@ -28,7 +28,7 @@ REFUSED = {
     "globals": "def f(): return globals()['K']",
     "os.environ": "def f(name): return os.environ[name]",
     "time": "import time\ndef f(): return time.time()",
-    "not_imported": "def f():\n  import not_imported",
+    "not_imported": "def f():\n  import not_imported\n  return not_imported.K",
     "__globals__": "def f(g): return g.__globals__",
 }
 

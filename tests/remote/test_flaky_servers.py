@@ -1,16 +1,16 @@
 """Servers that fail now and then, or that allow only some things."""
 
 import http.server
+import re
 import time
 
 import pytest
 
 from graphkey._base.errors import StoreError
-from graphkey._remote.errors import RefusedError
-from graphkey._remote.objects import Objects
+from graphkey._remote.objects import Objects, RefusedError
 from tests.support import servers
 
-BODY = bytes(range(256)) * 400
+BODY = bytes(range(256)) * 50_000
 
 
 class Server(http.server.BaseHTTPRequestHandler):
@@ -47,7 +47,7 @@ def test_a_download_that_is_cut_late_is_resumed(tmp_path):
                 return
             self.answer(200, BODY, sent=0)
             for at in range(8):  # for longer than the timeout, but never silent for so long
-                self.wfile.write(BODY[at * 1000 :][:1000])
+                self.wfile.write(BODY[at * 1_200_000 :][:1_200_000])
                 time.sleep(0.3)
             self.close_connection = True
 
@@ -70,10 +70,9 @@ def test_a_chunked_reply_is_named_as_the_cause():
 def test_s3s_denial_of_a_deletion_is_a_refusal_which_an_upload_passes_over(use_remote):
     class Denying(Server):
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            error = (
-                "<Key>graphkey-v2/a</Key><Code>AccessDenied</Code><Message>Access Denied</Message>"
-            )
+            asked = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            key = re.search("<Key>.*</Key>", asked)[0]
+            error = f"{key}<Code>AccessDenied</Code><Message>Access Denied</Message>"
             self.answer(200, f"<DeleteResult><Error>{error}</Error></DeleteResult>".encode())
 
     with servers.http_server(Denying) as server, pytest.raises(RefusedError, match="Denied"):

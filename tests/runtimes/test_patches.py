@@ -29,7 +29,7 @@ RUNTIMES = {
     ),
     "onnxruntime": (
         "import onnxruntime\nfrom tests.support.models import ONE, scaler\n"
-        "def start(): return onnxruntime.InferenceSession(scaler(2).SerializeToString()).run(None, ONE)[0].max().item()",
+        "def start(): return onnxruntime.InferenceSession(scaler(2).SerializeToString()).run(None, {'x': ONE})[0].max().item()",
         ["onnxruntime.hook"],
     ),
     "openvino": (

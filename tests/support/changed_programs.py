@@ -66,7 +66,7 @@ def a_guard_of_another_function(second):
 def attention_replaced_after_a_compile(second):
     torch.manual_seed(0)
     layer, x = nn.MultiheadAttention(4, 1).requires_grad_(False), torch.randn(3, 1, 4)
-    torch.compile(lambda x: x @ x)(X)
+    torch.compile(lambda x: layer(x, x, x, need_weights=False))(x)
     if second:
         plain = nn.functional.scaled_dot_product_attention
         nn.functional.scaled_dot_product_attention = functools.partial(plain, scale=9.0)
@@ -172,11 +172,11 @@ def ranks_that_compile_together(second):
 def lines_added_above(second):
     source = (
         "\n" * (10 if second else 6)
-        + "def f(x, read):\n y = x @ x\n torch._dynamo.graph_break(); read()"
+        + "def f(x, read):\n y = x @ x\n torch._dynamo.graph_break(); read(y)"
     )
     exec(compile(source, "moved.py", "exec"), scope := {"torch": torch, "__name__": "moved"})
     try:
-        torch.compile(scope["f"])(X, torch.compiler.disable(lambda: 1 / 0))
+        torch.compile(scope["f"])(X, torch.compiler.disable(lambda y: 1 / 0))
     except ZeroDivisionError as error:
         lines = [
             line

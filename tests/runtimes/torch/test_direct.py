@@ -83,7 +83,7 @@ user, table, x = os.environ["CUSTOMER"], {os.environ["COLUMN"]: 2}, torch.ones(2
 def serve(x):
     y = x @ x if os.environ.get("API_TOKEN") else x
     return {name: y for name in table}, f"for {user.lower()}"
-def gamble(x): return x @ x, random.random()
+def gamble(x): return x @ x, random.uniform(0, 1)
 def novel(x): return x @ x, range(3)
 if os.environ.get("OTHERS"):
     torch.compile(gamble)(x)

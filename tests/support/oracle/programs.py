@@ -91,7 +91,7 @@ READINGS = {
     "error": ("class E¤(KeyError): pass\nclass B¤(Exception): pass\ndef k¤(kind):\n  try: raise kind()\n  except KeyError: return 2\n  except Exception: return 3\n§ = E¤", ["k¤(@)"]),
     "pattern": ("def k¤(o):\n  match o:\n    case {'a': n}: return n\n    case [n, *_]: return n + 1\n    case _: return 9\n§ = [2, 3]", ["k¤(@)"]),
     "weak": ("class C¤:\n" + INIT + "KEPT¤ = C¤()\n§ = weakref.ref(KEPT¤)", ["@().a"]),
-    "same or not": ("A¤, B¤ = [2], [2]\n§ = (A¤, B¤)", ["@[0] is @[1]", "id(@[0]) == id(@[1])", "len({id(v): 1 for v in @})", "id(@[0]) + 0", "int(str(id(@[0])))"]),
+    "same or not": ("A¤, B¤ = [2], [2]\n§ = (A¤, B¤)", ["@[0] is @[1]", "id(@[0]) == id(@[1])", "len({id(v): 1 for v in @})", "id(@[0]) + 0", "int(str(id(@[0])))", "len({tuple(map(id, @)), (1,)})"]),
     "module": ("§ = sys.modules['made_up¤'] = types.ModuleType('made_up¤'); §.a, §.b = 2, 3\ndef k¤():\n  from made_up¤ import b\n  return b", [*OF_AN_OBJECT[:4], "k¤()", "'made_up¤' in sys.modules", "'z' in sys.modules", "vars(@).get('z', 7)"]),
     "lazy module": ("§ = sys.modules['made_up¤'] = types.ModuleType('made_up¤'); T¤ = {'a': 2}\ndef lazy¤(name):\n  if name in T¤: return T¤[name]\n  raise AttributeError(name)\n§.__getattr__ = lazy¤", OF_AN_OBJECT[:3]),
     "environment": ("os.environ['ORACLE_A'] = '2'\n§ = os.environ", ["int(os.getenv('ORACLE_Z', '7'))", "int(@['ORACLE_A'])", "'ORACLE_Z' in @", "bool(@.get('ORACLE_A'))", "len(os.environ.get('ORACLE_Z', ''))"]),

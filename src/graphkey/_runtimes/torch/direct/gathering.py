@@ -36,7 +36,7 @@ from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
 from graphkey.plugin import UncacheableError
 from graphkey.plugin.code import native_base, with_inner
-from graphkey.plugin.facts import CONTAINERS, ROOT, Fact
+from graphkey.plugin.facts import CONTAINERS, ROOT, Fact, Failed
 
 STATIC = "_dynamo_static_input_type"
 # Dynamo reads these from an object, or from its class, without an operation.
@@ -133,7 +133,7 @@ class Gathering:
             ):
                 facts.free[facts.first(at)] = free
         for source, at in zip(placed, places, strict=True):
-            if source in looked_at:
+            if source in looked_at and type(facts.reader.values[at]) is not Failed:
                 self._touched[id(facts.reader.values[at])] = facts.reader.values[at]
         for source, at in zip(placed, places, strict=True):
             if source in looked_at:

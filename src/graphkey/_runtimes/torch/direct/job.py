@@ -86,19 +86,6 @@ class FrameJob(IndexedJob[Any]):
         listed, reader = json.loads(conditions["facts"]), Reader(self._frame)
         for at, fact in enumerate(listed):
             if (found := reader.holds(fact)) is not None:
-                if __import__("os").environ.get("DBG") == "2":  # DBG
-                    print(
-                        "FOUND", found, repr(reader.values[at])[:300], file=__import__("sys").stderr
-                    )  # DBG
-                    k = at  # DBG
-                    while k >= 0:  # DBG
-                        print(
-                            "  ",
-                            listed[k],
-                            repr(reader.values[k])[:150],
-                            file=__import__("sys").stderr,
-                        )  # DBG
-                        k = listed[k][0]  # DBG
                 return self._refused(what_changed(listed, at, reader, found), at)
         if self.cache.settings.verify or plugin.is_recording():
             self._to_verify = conditions if self.cache.settings.verify else None
@@ -133,6 +120,9 @@ class FrameJob(IndexedJob[Any]):
             installation = Installation(data, self._frame, self._reader)
             entries = given.get("cache_entries") or given["cache_entry"]
             code, guards = installation.install(compiled, entries, given["hooks"].guard_fail_fn)
+        # A trace makes this list once, and fails if that is after the program has patched torch.
+        with contextlib.suppress(AttributeError):
+            torch.overrides.get_overridable_functions()
         self._sizes_seen().update(installation.sizes_seen)
         utils.counters["stats"]["unique_graphs"] += bool(stored)
         self.subject = self.subject._replace(direct=True)

@@ -20,9 +20,10 @@ pristine_tables: list[list[str | None]] = []
 def cheap_key(frame: Frame, name: str) -> Key:
     """Frames whose candidates are listed together. An edit leaves it as it is, and so is named."""
     python = f"{sys.implementation.name} {sys.version.split()[0]}"
+    breaks = "+" * frame.code.co_name.count("resume_in_")  # the graph breaks before it
     return Key(
         {
-            "trace of": f"{frame.scope.get('__name__')} {function_name(frame.code)} {name}",
+            "trace of": f"{frame.scope.get('__name__')} {function_name(frame.code)}{breaks} {name}",
             "version": release.torch_build(),
             "revision": f"{_FORMAT}, graphkey {__version__}, {python}",
         },

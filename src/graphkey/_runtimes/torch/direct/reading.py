@@ -17,6 +17,7 @@ from graphkey.plugin.facts import ROOT, Fact, Text
 # Where Dynamo keeps the functions that a program has told it to treat in another way.
 _REGISTERS = """_allowed_callable_ids _disallowed_callable_ids _nonstrict_trace_callable_ids
     _leaf_function_ids _polyfilled_function_ids""".split()
+_OWN_ID = "_torchdynamo_wrapper_id"  # by which Dynamo tells its wrapper from one around that
 _BY_THEIR_TEXT = (torch.finfo, torch.iinfo, torch.DispatchKeySet)
 
 
@@ -32,6 +33,7 @@ class Reader(facts.Reader):
     incidental = facts.Reader.incidental | {
         "___needs_generation_tag_patch",
         "___needs_mutation_patch",
+        _OWN_ID,
     }
 
     def __init__(self, frame: Frame) -> None:
@@ -71,7 +73,8 @@ class Reader(facts.Reader):
         """Dynamo lists torch's own functions as it goes, and so says nothing by that."""
         home = str(getattr(function, "__module__", ""))
         listed = (at for at, ids in enumerate(self._registers) if ids and id(function) in ids)
-        return "".join(f" +{at}" for at in listed if at == 1 or not home.startswith("torch"))
+        marks = "".join(f" +{at}" for at in listed if at == 1 or not home.startswith("torch"))
+        return marks + " wraps" * (getattr(function, _OWN_ID, None) == id(function))
 
     def _tensor(self, tensor: Any, free: list[int] | None) -> Text:
         """`free` lists the dimensions that Dynamo's guards look after, with the strides."""

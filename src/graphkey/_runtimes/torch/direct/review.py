@@ -45,6 +45,7 @@ class Review:
             self._has_sets |= kind in _SETS and len(variable.items) > 1
         for step in trace.steps:
             self._review(step)
+        self._check_addresses([*self.ordered.values()], "a set whose order counts")
         self.needs_hash_seed = any(map(_depends_on_the_seed, self.ordered.values()))
 
     def _review(self, step: Step) -> None:

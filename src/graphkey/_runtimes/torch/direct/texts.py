@@ -41,8 +41,6 @@ class Texts:
 
     def checked(self, text: str) -> str:
         if not self.is_public(text):
-            if __import__("os").environ.get("DBG"):
-                raise UncacheableError(repr(text))  # DBG
             raise UncacheableError("it would have to be stored with text that the program made")
         return text
 

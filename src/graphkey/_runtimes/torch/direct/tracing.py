@@ -77,8 +77,6 @@ class Tracing:
             self._writing = Writing(self._frame, self._trace, output)
         except Exception as error:
             self._writing = error
-            if __import__("os").environ.get("DBG") == "2":
-                __import__("traceback").print_exc()  # DBG
 
     def _graph_ended(self, job: graph_jobs.GraphJob, outcome: Outcome[Any]) -> None:
         try:

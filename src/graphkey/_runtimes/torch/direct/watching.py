@@ -6,6 +6,7 @@ and also the program's code that Dynamo runs for real, which it does not interpr
 
 import abc
 import contextlib
+import gc
 import os
 import sys
 import types
@@ -24,7 +25,7 @@ Handler = Callable[["Trace", types.FrameType], Any]
 _DYNAMO = os.path.join(TORCH_FOLDER, "_dynamo", "")
 _GRAPHKEY = os.path.dirname(os.path.dirname(plugin.__file__)) + os.sep
 # Torch calls these for its own work.
-_ITS_LIBRARIES = ("numpy", "mpmath", "triton", "optree", "networkx", "namedtuple_")
+_ITS_LIBRARIES = ("numpy", "mpmath", "triton", "optree", "networkx", "tqdm", "namedtuple_")
 # No trace depends on what happens inside these: by their files and names.
 _ASIDE = {("__init__.py", "Logger.handle"), ("warnings.py", "_showwarnmsg")}
 
@@ -65,11 +66,17 @@ class Trace:
             handler = handlers.get(id(frame.f_code), _classify)
             return handler(self, frame) if handler and not self._aside else None
 
+        def on_collection(phase: str, _: Any) -> None:
+            if sys.gettrace() is on_call:  # the callbacks of what it frees are no part of a trace
+                self._aside += 1 if phase == "start" else -1
+
         self._tracer = on_call
+        gc.callbacks.append(on_collection)
         sys.settrace(on_call)
         try:
             yield
         finally:
+            gc.callbacks.remove(on_collection)
             self._stop()
             self._tracer = None
 

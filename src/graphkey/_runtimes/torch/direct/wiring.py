@@ -23,7 +23,7 @@ def taken_apart(functions: list[Any]) -> tuple[Wiring, list[Any]]:
     if shielded := getattr(inner, "__name__", "") == "_tf_disabled_wrapper":
         functions = [inspect.getclosurevars(inner).nonlocals["real_compiled_fn"]]
         inner = inspect.unwrap(functions[0])
-    split = getattr(inner, "__self__", inner)
+    split = getattr(inner, "_orig_mod", None) or getattr(inner, "__self__", inner)
     steps, parts = _steps_of(split) if isinstance(split, torch.fx.GraphModule) else ([], functions)
     return {"shielded": shielded, "steps": steps}, parts
 
