@@ -79,6 +79,8 @@ PROGRAMS = {
     "context_manager": "@contextlib.contextmanager\ndef k(): yield «2|3»\ndef f(x):\n  with k() as n: return times(x, n)",
     "variable": "os.environ['FACTOR'] = '«2|3»'\ndef f(x): return times(x, int(os.environ.get('FACTOR', 1)))",
     "assumed_constant": "N = «2|3»\n@torch.compiler.assume_constant_result\ndef k(): return N\ndef f(x): return times(x, k())",
+    "assumed_elsewhere": "sys.modules['other'] = K = types.ModuleType('other'); K.N = «2|3»\nexec('import torch\\n@torch.compiler.assume_constant_result\\ndef known(): return N\\ndef k(): return known() + 0', vars(K))\ndef f(x): return times(x, K.k())",
+    "disabled_function": "@torch.compiler.disable\ndef k(): return «2|3»\ndef f(x): return times(times(x, 2), k())",
     "import_inside": "sys.modules['made_up'] = K = types.ModuleType('made_up'); K.k = «2|3»\ndef f(x):\n  import made_up\n  return times(x, made_up.k)",
     "address": "class C: pass\nK, «A|B» = C(), [C() for _ in range(99)]\ndef f(x): return times(x, 2), id(K)\ndef call(compile): return compile(f)(X)[1] == id(K)",
     "input_shape": "X = torch.ones(«2, 2|3, 3»)\ndef f(x): return times(x, x.shape[0])",

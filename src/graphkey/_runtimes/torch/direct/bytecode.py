@@ -54,8 +54,12 @@ class Writing:
         # Dynamo numbers its globals as it goes, so in the entry each has a name by its position.
         added = frame.scope.keys() - trace.globals_before - output.import_sources.keys()
         # A trace that began again, as at a graph break, may have left some from its first try.
-        used = {*output.code_options["co_names"], *self._facts.installed_and_read}
-        added = added & used | output.installed_globals
+        loaded = {
+            step.argval for step in output.output_instructions if step.opname == "LOAD_GLOBAL"
+        }
+        added = added & (loaded | self._facts.installed_and_read) | output.installed_globals
+        if twice := sorted(n for n in added if n[:2] != "__" and n in self._facts.names):
+            raise UncacheableError(f"Dynamo has added a global that is also called `{twice[0]}`")
         self._own = {name: frame.scope[name] for name in sorted(added, key=_unnumbered)}
         self._names = {
             name: f"{_unnumbered(name)}_graphkey{at}_" for at, name in enumerate(self._own)

@@ -232,5 +232,5 @@ ONLY_MOVING = frozenset(
 LOOK_UPS = frozenset("getitem contains get __getitem__ __contains__".split())
 ADDRESS_BLIND = ONLY_MOVING | LOOK_UPS | {
     *"eq ne is_ is_not len bool isinstance type add discard pop iter items keys values".split(),
-    *"extend list tuple getattr hasattr __eq__ __ne__ __len__ __iter__".split(),
+    *"KeyError extend id list tuple getattr hasattr __eq__ __ne__ __len__ __iter__".split(),
 }  # fmt: skip

@@ -224,6 +224,7 @@ def _inside(given: Any) -> Iterator[Any]:
         if is_variable(each) and id(each) not in seen:
             seen.add(id(each))
             yield each
+            waiting += vars(each).get("args") or () if kind_of(each) == "Exception" else ()
             if isinstance(items := vars(each).get("items"), list | dict):
                 has_values = isinstance(items, dict) and kind_of(each) not in _SETS
                 waiting += [*items, *(vars(each)["items"].values() if has_values else ())]
