@@ -59,6 +59,8 @@ def is_foreign(value: Any, depth: int = 4) -> bool:
         inner = [type(value.__self__), None if generated else value.__func__]
     elif isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
         inner = [value.__wrapped__]
+    elif str(type(value).__module__).startswith("triton.") and hasattr(value, "fn"):
+        inner = [value.fn]  # a kernel, of which Inductor has some of its own
     elif isinstance(value, property):
         inner = [value.fget]
     else:
