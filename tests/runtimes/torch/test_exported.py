@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -107,7 +108,7 @@ def test_each_global_mode_is_keyed(mode):
     assert key_of(program) == before
 
 
-def test_settings_and_variables_are_keyed_and_the_compiler_is_not(monkeypatch):
+def test_settings_and_variables_and_the_compiler_are_keyed(monkeypatch, tmp_path):
     program = exported(lambda m, x: -x)
     base = key_of(program)
     assert {
@@ -118,8 +119,14 @@ def test_settings_and_variables_are_keyed_and_the_compiler_is_not(monkeypatch):
     assert torch.version.git_version[:12] in base.components["version"]
     tuned = key_of(program, options={"max-autotune": "1"})
     assert base != tuned == key_of(program, options={"max_autotune": True})
-    with torch._inductor.config.patch({"cpp.cxx": (None, "clang++"), "compile_threads": 7}):
+    with torch._inductor.config.patch(
+        {"cpp.cxx": (None, shutil.which("g++")), "compile_threads": 7}
+    ):
         assert key_of(program) == base
+    (wrapper := tmp_path / "wrapper").write_text('#!/bin/sh\nexec g++ -ffast-math "$@"\n')
+    wrapper.chmod(0o755)
+    with torch._inductor.config.patch({"cpp.cxx": (None, str(wrapper))}):
+        assert key_of(program) != base
     monkeypatch.setenv("TORCHINDUCTOR_OF_A_LATER_RELEASE", "1")
     assert key_of(program) != base
     with pytest.raises(graphkey.GraphkeyError, match="Did you mean 'max_autotune'"):

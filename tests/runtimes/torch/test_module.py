@@ -111,26 +111,38 @@ def test_without_a_compiler_the_module_works_and_says_why(tmp_path, cache):
     assert counts(cache) == (0, 0, 1)
 
 
-def test_code_that_differs_from_eager_is_not_stored_or_used_and_a_corrected_schema_is_right(cache):
+def test_code_that_differs_from_eager_is_not_stored_or_used(cache):
+    def miscompile(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+            node.target = torch.ops.aten.cos.default
+
+    module, options = Function(lambda m, x: x.sin()), {"post_grad_custom_post_pass": miscompile}
+    fast = graphkey.torch.compile(module, (X,), options=options)
+    assert (fast.cache_result.outcome, cache.entries()) == ("bypass", [])
+    assert "output" in fast.cache_result.reason
+    assert_as_eager(fast(X), module, X)
+
+
+def test_a_custom_operator_is_not_run_to_prove_it_and_a_corrected_schema_is_right():
+    calls = []
+
     def scribble(x):
-        x.add_(1)
+        calls.append(x.add_(1))
         return x * 2
 
     def function(m, x):
         y = x * 3
         return y.sin() + torch.ops.proved.f(y) + y.sin()
 
-    for schema, outcome in (
-        ("f(Tensor x) -> Tensor", "bypass"),
-        ("f(Tensor(a!) x) -> Tensor", "miss"),
-    ):
+    for schema in ("f(Tensor x) -> Tensor", "f(Tensor(a!) x) -> Tensor"):
         with torch.library._scoped_library("proved", "FRAGMENT") as library:
             library.define(schema)
             library.impl("f", scribble, "CPU")
             library.impl("f", torch.empty_like, "Meta")
             fast = graphkey.torch.compile(module := Function(function), (X,))
-            assert (fast.cache_result.outcome, len(cache.entries())) == (outcome, outcome == "miss")
-            assert_as_eager(fast(X), module, X)
+            assert (fast.cache_result.outcome, calls) == ("miss", [])
+            if "a!" in schema:
+                assert_as_eager(fast(X), module, X)
 
 
 def test_with_the_cache_off_the_module_is_still_compiled(monkeypatch, cache_dir):

@@ -68,13 +68,14 @@ def start(path, change, backend, *, only_a_hit=False):
     unsubscribe = graphkey.subscribe(events.append)
     trace = torch._dynamo.convert_frame.trace_frame
 
-    def trace_or_end(*arguments, **named):
+    def skip_or_end(*arguments, **named):
+        """After a direct hit the rest runs in plain Python, which is quicker than a trace."""
         if not any(event.direct for event in events):
             raise Traced
-        return trace(*arguments, **named)
+        raise torch._dynamo.exc.Unsupported("it is left to Python")
 
     if only_a_hit:
-        torch._dynamo.convert_frame.trace_frame = trace_or_end
+        torch._dynamo.convert_frame.trace_frame = skip_or_end
     try:
         result = repr(compiled(*given))
     except Traced:

@@ -65,7 +65,7 @@ class Review:
         if cover is Cover.FUNCTION and step.method == "call_function":
             self._review_call(step)
         elif cover is Cover.WHOLE and (operation == "text" or variable.is_python_constant()):
-            self.whole.append(variable.value)
+            self.whole += objects_of(variable)
         elif cover is Cover.ORDER and name not in coverage.ORDER_BLIND and not _is_blind(step):
             self.ordered[id(variable)] = variable
         if cover is Cover.KEY and (operation == "look-up" or name in coverage.LOOK_UPS):
