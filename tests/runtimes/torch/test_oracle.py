@@ -30,7 +30,7 @@ def reports(folder, first, last, most):
 def test_no_change_to_what_a_program_reaches_gives_a_stale_start(tmp_path):
     for seed, reading in enumerate(UNGUARDED):
         (tmp_path / f"program_{seed}.py").write_text(source_of(seed, [reading]))
-    seen = reports(tmp_path, 0, len(UNGUARDED) + 6, 60)
+    seen = reports(tmp_path, 0, len(UNGUARDED) + 3, 200)
     assert {each["program"]: each["stale"] for each in seen if each["stale"]} == {}
     assert [each["failed"] for each in seen if each["failed"]] == []
     assert [each["program"] for each in seen if not each["direct"]] == ["program_3"]

@@ -112,7 +112,7 @@ KINDS = {
         """Constant IntConstant BoolConstant FloatConstant ComplexConstant StrConstant BytesConstant
         NoneConstant EllipsisConstant ConstantLike TorchVersion List Tuple Size Deque Range Slice
         Cell Object MappingProxy DictKeys DictValues DictItems NNModuleHooksDict WeakRef
-        DispatchKeySet""",
+        DispatchKeySet VariableTracker""",  # which torch 2.16 makes of a bare `object()`
         _DATA,
     ),
     **_each("ConstDict DunderDict", _DICTIONARY),

@@ -15,13 +15,14 @@ from graphkey.plugin import UncacheableError
 # Each step adds a value to the list that starts with the inputs, and takes its own by position.
 Steps = list[tuple[str, Any, list[int]]]
 Wiring = dict[str, Any]
+_SHIELDS = ("_tf_disabled_wrapper", "_tf_subclass_disabled_wrapper")
 
 
 def taken_apart(functions: list[Any]) -> tuple[Wiring, list[Any]]:
     """With the compiled graphs, in the order of their calls. A frame has one function or none."""
     inner: Any = inspect.unwrap(functions[0]) if functions else None
-    if shielded := getattr(inner, "__name__", "") == "_tf_disabled_wrapper":
-        functions = [inspect.getclosurevars(inner).nonlocals["real_compiled_fn"]]
+    if shielded := getattr(inner, "__name__", "") in _SHIELDS:
+        functions = [*inspect.getclosurevars(inner).nonlocals.values()]
         inner = inspect.unwrap(functions[0])
     split = getattr(inner, "_orig_mod", None) or getattr(inner, "__self__", inner)
     steps, parts = _steps_of(split) if isinstance(split, torch.fx.GraphModule) else ([], functions)
