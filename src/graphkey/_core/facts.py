@@ -7,6 +7,7 @@ docs/formats.md has the grammar.
 
 import collections
 import enum
+import gc
 import importlib
 import re
 import sys
@@ -86,7 +87,7 @@ class Reader:
             "get": lambda value, name: dict.__getitem__(value, name),
             "find": self._find,
             "has": lambda value, names: Text(" ".join(n for n in names if n in value)),
-            "target": lambda value, _: weakref.ref.__call__(value),
+            "target": lambda value, _: _target(value),
             "call": lambda value, given: value(*given[0], **given[1]),
             "subclass": lambda value, at: issubclass(value, self.values[at]),
             "hash seed": lambda *_: digest(str(hash("graphkey"))),
@@ -203,6 +204,11 @@ class Reader:
                 keyed.setdefault(self.key_text(key), []).append(value)
         [found] = keyed[key_text]
         return found
+
+
+def _target(value: Any) -> Any:
+    is_a_view = type(value) is types.MappingProxyType
+    return gc.get_referents(value)[0] if is_a_view else weakref.ref.__call__(value)
 
 
 def namespace_of(value: Any) -> Any:

@@ -102,6 +102,7 @@ class Places:
             "TypeSource": ("type", None),
             "TypeDictSource": ("namespace", None),
             "WeakRefCallSource": ("target", None),
+            "MappingProxyMappingSource": ("target", None),
             "CallFunctionNoArgsSource": ("call", [[], {}]),
         }
         if kind not in steps:
