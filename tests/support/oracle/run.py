@@ -59,6 +59,7 @@ def load(path):
 def start(path, change, backend, *, only_a_hit=False):
     """What the program gives and leaves behind. None if the change cannot be made."""
     program, events = load(path), []
+    shown = [vars(program).get(name) for name in ("A0", "A1", "B0", "B1")]  # by their addresses
     try:
         if change is not None:
             changes.changes_to(program)[change][1]()
@@ -85,8 +86,8 @@ def start(path, change, backend, *, only_a_hit=False):
     finally:
         torch._dynamo.convert_frame.trace_frame = trace
         unsubscribe()
-    for name in ("A0", "A1"):
-        result = result.replace(str(id(vars(program).get(name))), "its address")
+    for value in (*shown, *(vars(program).get(name) for name in ("A0", "A1"))):
+        result = result.replace(str(id(value)), "its address")
     left = [v for n, v in vars(program).items() if type(v) in (list, dict) and n[0] in "LD"]
     return {
         "result": re.sub(r"0x[0-9a-f]+|, grad_fn=<\w+>", "", f"{result} {left}"),
@@ -105,6 +106,8 @@ def compared(path, change):
     if run(lambda: start(path, change, None)).get("result") == ours["result"]:
         return ours | {"hit": True}  # where Python itself agrees, no trace is needed to tell
     fresh = run(lambda: start(path, change, "eager"))
+    if ours["result"] != fresh.get("result"):  # a frame that was left to Python may be the cause
+        ours = run(lambda: start(path, change, "graphkey"))
     stale = ours["result"] != fresh.get("result") and [ours["result"], fresh.get("result")]
     return ours | {"hit": True, "stale": stale}
 
