@@ -23,9 +23,6 @@ GROUPS = (
     embedding,
     generation,
     fine_tuning,
-    llama,
-    lora,
-    tiny_functions,
     jax,
     small_entries,
     sessions,
@@ -36,5 +33,5 @@ GROUPS = (
 # These only print their rows, and run when they are named.
 OTHERS = (
     modules, fingerprints, crowded, shared, large, portable, dedup, scaling, iree, remote, paddle,
-    launcher,
+    launcher, llama, lora, tiny_functions,
 )  # fmt: skip

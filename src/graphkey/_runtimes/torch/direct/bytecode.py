@@ -20,10 +20,10 @@ from torch._guards import Source
 
 from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.direct.describing import BUILTINS
-from graphkey._runtimes.torch.direct.gathering import STATIC, Gathering
+from graphkey._runtimes.torch.direct.gathering import Gathering
 from graphkey._runtimes.torch.direct.guarding import written_guards
 from graphkey._runtimes.torch.direct.installing import rebuilt_source
-from graphkey._runtimes.torch.direct.reading import Frame
+from graphkey._runtimes.torch.direct.reading import STATIC, Frame
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey.plugin import UncacheableError, hex_digest
 from graphkey.plugin.code import cell_values, with_inner

@@ -22,7 +22,7 @@ from graphkey._runtimes.torch.content import (
 from graphkey._runtimes.torch.direct import optimizers, ran, sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
 from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
-from graphkey._runtimes.torch.direct.reading import Frame, Reader
+from graphkey._runtimes.torch.direct.reading import STATIC, Frame, Reader
 from graphkey._runtimes.torch.direct.review import (
     Review,
     constant_of,
@@ -38,7 +38,6 @@ from graphkey.plugin import UncacheableError
 from graphkey.plugin.code import native_base, with_inner
 from graphkey.plugin.facts import CONTAINERS, ROOT, Fact, Failed
 
-STATIC = "_dynamo_static_input_type"
 # Dynamo reads these from an object, or from its class, without an operation.
 _ALWAYS_LOOKED_UP = """forward backward apply setup_context jvp vjp generate_vmap_rule training
     _call_impl _compiled_call_impl _wrapped_call_impl _modules _parameters _buffers _forward_hooks

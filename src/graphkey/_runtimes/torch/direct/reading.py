@@ -17,6 +17,7 @@ from graphkey.plugin.facts import ROOT, Fact, Text
 # Where Dynamo keeps the functions that a program has told it to treat in another way.
 _REGISTERS = """_allowed_callable_ids _disallowed_callable_ids _nonstrict_trace_callable_ids
     _leaf_function_ids _polyfilled_function_ids""".split()
+STATIC = "_dynamo_static_input_type"
 _OWN_ID = "_torchdynamo_wrapper_id"  # by which Dynamo tells its wrapper from one around that
 _BY_THEIR_TEXT = (torch.finfo, torch.iinfo, torch.DispatchKeySet)
 
@@ -34,6 +35,7 @@ class Reader(facts.Reader):
         "___needs_generation_tag_patch",
         "___needs_mutation_patch",
         _OWN_ID,
+        STATIC,
     }
 
     def __init__(self, frame: Frame) -> None:
@@ -92,6 +94,9 @@ class Reader(facts.Reader):
                 tensor.is_leaf,
                 tensor._is_view(),
                 bool(tensor._backward_hooks),
+                # A trace marks a parameter that has no mark, even if it then begins again.
+                vars(tensor).get(STATIC)
+                or (isinstance(tensor, torch.nn.Parameter) and "unguarded"),
                 torch._C._dispatch_keys(tensor).raw_repr(),
             )
             dtype = str(tensor.dtype).removeprefix("torch.")
