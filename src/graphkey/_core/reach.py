@@ -260,12 +260,7 @@ class Reach:
             return f"array {value.dtype} {value.shape} {blake3(value.tobytes()).hexdigest()}", []
         native = native_base(kind)
         parts = [kind, getattr(value, "__dict__", None), *_slots(value)]
-        if native in (
-            dict,
-            collections.OrderedDict,
-            collections.defaultdict,
-            types.MappingProxyType,
-        ):
+        if native in _MAPPINGS:
             items = [part for pair in native.items(value) for part in pair]
             return "mapping", [*parts, getattr(value, "default_factory", None), *items]
         if native in (list, tuple, collections.deque, bytearray):

@@ -18,8 +18,8 @@ GROUP = "graphkey.hooks"
 under_run = False
 # graphkey's own entry points, which a Python that lacks graphkey must know of too.
 _BUILT_IN = {
-    name: f"graphkey._runtimes.{name}.hook:install"
-    for name in ("jax", "onnxruntime", "openvino", "torch")
+    name: f"graphkey._runtimes.{name.partition('.')[0]}.hook:install"
+    for name in ("jax", "onnxruntime", "openvino", "torch._dynamo")
 }
 # These make their sessions in native code, out of reach. Each has what to do instead.
 _UNHOOKABLE = {

@@ -233,3 +233,8 @@ def test_a_fine_tune_resumes_on_a_new_machine_with_every_graph_a_direct_hit(
     assert json.loads(first)["answer"] == json.loads(again)["answer"]
     assert {(event["outcome"], event["direct"]) for event in events} == {("hit", True)}
     assert cli("cache", "verify").returncode == 0
+
+
+def test_a_program_that_never_compiles_does_not_import_dynamo(tmp_path):
+    code = "import sys, torch; print('torch._dynamo' in sys.modules)"
+    assert run_events(tmp_path, "-c", code) == ("False\n", [])

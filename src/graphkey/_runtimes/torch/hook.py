@@ -20,6 +20,9 @@ from graphkey.plugin import (
     log,
 )
 
+# A stage for later: Inductor's import brings in Dynamo halfway, when its backends cannot follow.
+_BACKENDS = "backends"
+
 
 def install() -> None:
     check_torch()
@@ -31,7 +34,7 @@ def install_for_the_backend() -> None:
     """Where that cannot be done, the backend `graphkey` is plain Inductor."""
     try:
         check_torch()
-        PATCHES.install()
+        PATCHES.install(_BACKENDS)
     except UnsupportedVersionError:
         pass
     except GraphkeyError as error:
@@ -51,6 +54,11 @@ def compile_graph(
 
 def _compile_frame(plain: Any, *arguments: Any, **named: Any) -> Any:
     trace = functools.partial(plain, *arguments, **named)
+    try:
+        PATCHES.install(_BACKENDS)
+    except GraphkeyError as error:  # every patch is out now, so this is said once
+        log.warn(f"not using the cache: {error}")
+        return trace()
     try:
         settings = Settings.load()
         wanted = settings.direct and not settings.disable
@@ -94,7 +102,7 @@ def _compiler_config(plain: Any, inductor: Any) -> Any:
 
 PATCHES = Patches(
     "torch",
-    Patch("torch._dynamo.backends.common", "aot_module_simplified", compile_module),
+    Patch("torch._dynamo.backends.common", "aot_module_simplified", compile_module, _BACKENDS),
     Patch("torch._dynamo.convert_frame", "_compile", _compile_frame),
     Patch("torch", "_TorchCompileInductorWrapper.get_compiler_config", _compiler_config),
 )

@@ -126,10 +126,7 @@ class Gathering:
         placed = [s for s in placed if s in guarded or self._counts(s, s in looked_at)]
         places = [self._places.of(source) for source in placed]
         for source, at in zip(placed, places, strict=True):
-            if (free := source in layouts and _free_dimensions(layouts[source])) not in (
-                False,
-                None,
-            ):
+            if source in layouts and (free := _free_dimensions(layouts[source])) is not None:
                 facts.free[facts.first(at)] = free
         for source, at in zip(placed, places, strict=True):
             if source in looked_at and type(facts.reader.values[at]) is not Failed:

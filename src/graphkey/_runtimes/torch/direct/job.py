@@ -22,6 +22,7 @@ from graphkey._runtimes.torch.direct.installing import Installation
 from graphkey._runtimes.torch.direct.reading import Frame, Reader, what_changed
 from graphkey._runtimes.torch.direct.recorded import FRAME
 from graphkey._runtimes.torch.inductor import ranks
+from graphkey._runtimes.torch.inductor.artifact import REPLACED
 from graphkey._runtimes.torch.naming import name_of, programs_place_of
 from graphkey.plugin import (
     Conditions,
@@ -67,7 +68,8 @@ class FrameJob(IndexedJob[Any]):
             self._options = key.options()
         called = key.of_the_call(self._frame, self._sizes_seen(), whole_graph=given["one_graph"])
         self._context = plugin.without_free_text(self._options | called)
-        return key.cheap_key(self._frame, self._name)
+        self._key = key.cheap_key(self._frame, self._name)
+        return self._key
 
     @collector_paused()
     def why_not(self, conditions: Conditions) -> Reason | None:
@@ -104,7 +106,7 @@ class FrameJob(IndexedJob[Any]):
             graphs.check_brought(graph)
         data = Path(entry.file(FRAME)).read_bytes()
         if not entry.in_place():
-            raise Mismatch(Reason("replaced", "its entry was replaced while it was read"))
+            raise Mismatch(REPLACED)
 
         def compiled() -> Any:
             loaded = [
@@ -176,8 +178,7 @@ class FrameJob(IndexedJob[Any]):
     def write_down(self, folder: Path, whole: Key) -> dict[str, Any] | None:
         if self._written is None:
             return None
-        cheap = key.cheap_key(self._frame, self._name)
-        content = self._written | {"components": cheap.components, "source": cheap.source}
+        content = self._written | {"components": self._key.components, "source": self._key.source}
         return recording.write_candidate(content, folder, whole)
 
     def _refused(self, text: str, progress: int) -> Reason:
@@ -195,9 +196,7 @@ class FrameJob(IndexedJob[Any]):
             return
         self._remark = ", and the stored trace differs"
         plugin.log.warn(f"{self._name}: what direct mode had stored differs from a fresh trace")
-        whole = key.cheap_key(self._frame, self._name).completed(
-            "inductor", self.cache.settings.namespace
-        )
+        whole = self._key.completed("inductor", self.cache.settings.namespace)
         self.cache.store.remove(whole.under(stored), "failed verification")
 
     def _sizes_seen(self) -> Any:

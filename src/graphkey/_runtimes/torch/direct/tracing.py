@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.bytecode import Writing
@@ -22,14 +22,16 @@ from graphkey.plugin import (
 )
 
 
+class _Part(NamedTuple):
+    graph: graphs.Graph
+    held: list[Any]  # the tensors that are part of it
+
+
 class Tracing:
     def __init__(self, frame: Frame, options: dict[str, str]) -> None:
         self._frame, self._options, self._trace = frame, options, Trace(frame.scope)
         self._writing: Writing | Exception = UncacheableError("Dynamo leaves it to Python")
-        self._compiled: list[tuple[Any, graphs.Graph | Exception]] = []
-
-        self._held: dict[int, list[Any]] = {}  # by the id of the graph
-
+        self._compiled: list[tuple[Any, _Part | Exception]] = []
         self._trace.began_without_inductor = not any(key.tables())
         self._extensions = keyed_extensions()
 
@@ -52,12 +54,12 @@ class Tracing:
             if keyed_extensions() != self._extensions:
                 raise UncacheableError("something was added to Inductor while it was traced")
             code, tables = result.guarded_code.code, key.tables()
-            steps, parts = wiring.taken_apart(writing.compiled_functions())
-            behind = [*map(self._graph_behind, parts)]
+            wired, functions = wiring.taken_apart(writing.compiled_functions())
+            parts = [*map(self._part_behind, functions)]
             conditions = {
-                "graphs": behind,
-                "held": [writing.facts_of(self._held[id(graph)]) for graph in behind],
-                "wiring": steps,
+                "graphs": [part.graph for part in parts],
+                "held": [writing.facts_of(part.held) for part in parts],
+                "wiring": wired,
                 "tables": tables,
                 "pristine": tables in key.pristine_tables,
                 "imports": writing.gathering.imports(),
@@ -87,17 +89,16 @@ class Tracing:
             if job.artifact.to_retrace or not job.artifact.autograd_key:
                 raise UncacheableError(job.artifact.to_retrace or "AOTAutograd cannot cache it")
             graph = graphs.graph_of(job, self._options, outcome.entry.conditions["guards"])
-            self._compiled.append((outcome.value, graph))
-            self._held[id(graph)] = job.call.held()
+            self._compiled.append((outcome.value, _Part(graph, job.call.held())))
             finishing.see_to_the_backward(job, outcome.key)
         except Exception as error:
             self._compiled.append((outcome.value, error))
 
-    def _graph_behind(self, function: Any) -> graphs.Graph:
+    def _part_behind(self, function: Any) -> _Part:
         """The one that the bytecode calls, with nothing but Dynamo's wrappers between."""
-        for compiled, graph in self._compiled:
+        for compiled, part in self._compiled:
             if inspect.unwrap(function, stop=lambda each: each is compiled) is compiled:  # noqa: B023
-                if isinstance(graph, Exception):
-                    raise graph
-                return graph
+                if isinstance(part, Exception):
+                    raise part
+                return part
         raise UncacheableError("its graph was split or wrapped before it was compiled")

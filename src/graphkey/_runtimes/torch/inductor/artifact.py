@@ -13,6 +13,7 @@ from graphkey._runtimes.torch.inductor.scrubbing import scrubbed_library, scrubb
 from graphkey.plugin import Entry, Mismatch, Reason, hex_digest
 
 GRAPH, AUTOGRAD, KERNEL, TUNING = "graph", "autograd", "kernel", "tuning"
+REPLACED = Reason("replaced", "its entry was replaced while it was read")
 
 
 class Artifact:
@@ -46,7 +47,7 @@ class Artifact:
             if entry.in_place():
                 self._held |= paths | read
                 return
-        raise Mismatch(Reason("replaced", "its entry was replaced while it was read"))
+        raise Mismatch(REPLACED)
 
     def pickles(self, kind: str, key: str = "") -> Iterator[tuple[Any, bytes]]:
         if kind == AUTOGRAD and (self.to_retrace or self.is_a_part):

@@ -9,14 +9,12 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch.inductor.call import Call
-from graphkey._runtimes.torch.inductor.job import GraphJob
+from graphkey._runtimes.torch.inductor.growing import Growth
+from graphkey._runtimes.torch.inductor.job import Compiled, GraphJob
 from graphkey._runtimes.torch.inductor.starting import thread
 from graphkey._runtimes.torch.inductor.writing import read_graph
 from graphkey.plugin import (
     Act,
-    Conditions,
-    Draft,
-    Entry,
     Key,
     Outcome,
     OwnError,
@@ -39,13 +37,10 @@ class _ReplayedJob(GraphJob):
         machine = {n: text for n, text in here.items() if n.startswith("target ")}
         return Key(kept | machine, self._recorded["source"])
 
-    def build(self, draft: Draft) -> tuple[Any, Conditions]:
+    def _served_by(self, growth: Growth) -> Compiled:
+        """No backward pass runs here, so its graph is compiled at once if the entry lacks it."""
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-            return super().build(draft)
-
-    def load(self, entry: Entry) -> Any:
-        with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-            return super().load(entry)  # it may lack its backward graph
+            return super()._served_by(growth)
 
 
 def replay(recorded: dict[str, Any], act: Act) -> Outcome[Any]:
