@@ -93,6 +93,7 @@ def test_auto_is_cached_where_it_has_no_choice(run, tmp_path):
         ("core.compile_model('model.xml', 'CPU', {'CACHE_DIR': 'own'})", "miss"),
         ("core.set_property({'CACHE_DIR': 'own'}) or core.compile_model('model.xml', 'CPU')", "miss"),
         ("core.set_property({'CACHE_DIR': 'own'}) or core.compile_model('model.xml', 'HETERO:CPU')", "bypass"),
+        ("core.compile_model(core.read_model('model.xml'), 'HETERO:CPU', {'CACHE_DIR': 'own'})", "bypass"),
     ],
 )  # fmt: skip
 def test_the_programs_own_cache_does_not_serve_old_weights(compiling, outcome, run, tmp_path):

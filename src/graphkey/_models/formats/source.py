@@ -48,7 +48,7 @@ class Source:
         self.path = content if isinstance(content, str) else None
         self.companions: dict[str, Stored] = {}
         self._main: Stored | Callable[[], bytes]
-        self._siblings = siblings
+        self.siblings = siblings
         self._link: Stamp | None = None
         if isinstance(content, str):
             self._main = _open(content, name)
@@ -90,14 +90,14 @@ class Source:
     def sibling(self, suffix: str, what: str = "data") -> Stored:
         """The file that has the model's name with another suffix. `what` it holds is for errors."""
         path = self.path and os.path.splitext(self.path)[0] + suffix
-        if suffix not in self._siblings and not (path and self._exists(path)):
+        if suffix not in self.siblings and not (path and self._exists(path)):
             place = f"{path} does not exist" if path else "bytes cannot hold them; pass its path"
             raise ModelError(f"its {what} are missing: {place}")
         return self.companion(_SIBLING + suffix)
 
     def holds(self, suffix: str) -> bool:
         """Whether a model in memory came with this sibling."""
-        return suffix in self._siblings
+        return suffix in self.siblings
 
     def companion(self, reference: str) -> Stored:
         if reference not in self.companions:
@@ -112,7 +112,7 @@ class Source:
         """A new look at the same place."""
         content = self.path or self.main.whole()
         return Source(
-            self.name, content, self._data_folder, self._siblings, self.original, self._fetch
+            self.name, content, self._data_folder, self.siblings, self.original, self._fetch
         )
 
     def copy_to(self, path: Path) -> None:
@@ -150,8 +150,8 @@ class Source:
         return os.path.exists(path)
 
     def _sibling(self, suffix: str) -> Stored:
-        if suffix in self._siblings:
-            return self._siblings[suffix]
+        if suffix in self.siblings:
+            return self.siblings[suffix]
         if self.path is None:
             raise ModelError(f"a model in memory has no {suffix} file")
         path = os.path.splitext(self.path)[0] + suffix

@@ -8,13 +8,17 @@ from typing import Any
 import openvino
 
 from graphkey._runtimes.openvino.backend import OpenVino
+from graphkey._runtimes.openvino.ir.memory import serialize
 from graphkey._runtimes.openvino.properties import OWN_CACHE, set_properties
 from graphkey._runtimes.openvino.recording import compile_natively, history
 from graphkey.plugin import (
     IN_MEMORY,
     HookedJob,
     MemoryBlob,
+    ModelError,
     Request,
+    content_digests,
+    hex_digest,
     Source,
     Subject,
     Transient,
@@ -53,14 +57,21 @@ def compile_through_cache(core: Any, model: Any, device: Any, config: Any, weigh
 
 
 def _by_content(core: Any, model: Any, config: Any) -> Any:
-    """OpenVINO's own cache knows a file by its path, but a `Model` by its weights too."""
+    """OpenVINO's own cache knows a file by its path, and weights by a hash that collides easily.
+
+    It does tell models apart by their `rt_info`, so a copy of the model gets our digest there.
+    """
     named = [config if isinstance(config, Mapping) else {}]
     if (calls := history(core)) is not None:
         named += [given for _, given in set_properties(calls, None)]
     is_on = calls is None or any(str(key) in OWN_CACHE for given in named for key in given)
-    if is_on and isinstance(model, str | os.PathLike) and os.path.isfile(model):
-        with contextlib.suppress(RuntimeError):  # compiling it says why
-            return core.read_model(model)
+    is_a_file = isinstance(model, str | os.PathLike) and os.path.isfile(model)
+    if is_on and (is_a_file or isinstance(model, openvino.Model)):
+        with contextlib.suppress(RuntimeError, ModelError):  # compiling it says why
+            marked = core.read_model(model) if is_a_file else model.clone()
+            weights = content_digests(list(serialize(marked).siblings.values()))
+            marked.set_rt_info(hex_digest(b"".join(weights)), "graphkey")
+            return marked
     return model
 
 
