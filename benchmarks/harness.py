@@ -118,7 +118,7 @@ class Script(Program):
         return time.perf_counter() - began
 
     def __getitem__(self, part):
-        seconds = [each[part] for each in self.printed]
+        seconds = [each[part] for each in self.printed[-len(self.seconds) :]]  # less the warm-up
         return Contender(self.name, seconds=seconds, peak_bytes=self.peak_bytes)
 
 

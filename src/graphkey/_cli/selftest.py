@@ -13,13 +13,14 @@ from graphkey._version import __version__
 @click.option(
     "--backend", "names", metavar="NAME", multiple=True, help="Only this one. Repeat for more."
 )
+@click.option("--programs", is_flag=True, help="Run whole programs on the CPU too, as on a GPU.")
 @json_flag
-def selftest(names: tuple[str, ...], as_json: bool) -> int:
+def selftest(names: tuple[str, ...], programs: bool, as_json: bool) -> int:
     """Check each compiler and device here, in a cache of its own. Exits 1 if a check failed."""
-    from graphkey._tools.selftest.selftest import CHECKS, selftest
+    from graphkey._selftest.selftest import CHECKS, selftest
 
     with working("Testing") as update:
-        checks, skipped = selftest(names, lambda name: update(f"Testing {name}"))
+        checks, skipped = selftest(names, lambda name: update(f"Testing {name}"), whole=programs)
     system = f"Python {platform.python_version()}, {platform.platform()}, {cpu()['cpu']}"
     if as_json:
         say_json({"version": __version__, "system": system, "checks": checks, "skipped": skipped})
@@ -30,7 +31,12 @@ def selftest(names: tuple[str, ...], as_json: bool) -> int:
             row = rows.setdefault((check.backend, check.version, check.device), [])
             row.append("ok" if check.passed else "FAILED")
         titles = ("BACKEND", "VERSION", "DEVICE", *map(str.upper, CHECKS))
-        say_table([titles, *((*about, *row) for about, row in rows.items())])
+        say_table(
+            [
+                titles,
+                *((*about, *row, *[""] * (len(CHECKS) - len(row))) for about, row in rows.items()),
+            ]
+        )
         for check in checks:
             if not check.passed:
                 say(f"failed: {check.backend} on {check.device}, {check.name}: {check.detail}")

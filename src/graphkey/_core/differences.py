@@ -7,7 +7,7 @@ from graphkey._core.outcome import Reason
 from graphkey._store.manifest import DIGEST_PATTERN
 
 _HARDWARE = ("target cpu", "target baseline")
-OTHER_COMPILER = Reason("toolchain", "it was built with another C++ compiler")
+OTHER_COMPILER = Reason("toolchain", "it was built with another compiler")
 CORRECTED = Reason("revision", "an earlier graphkey could get this kind of entry wrong")
 
 

@@ -18,27 +18,36 @@ Act = Callable[[AnyJob[Any]], Outcome[Any]]
 JITS = Plugins(
     "compiler",
     "graphkey.jits",
-    {"torch": "graphkey._runtimes.torch.jit:Torch", "jax": "graphkey._runtimes.jax.jit:Jax"},
+    {
+        name: f"graphkey._runtimes.{name}.jit:{name.title()}"
+        for name in ("torch", "jax", "triton", "extension", "numba")
+    },
 )
 
 
 class Jit(ABC):
     """Name a subclass in the `graphkey.jits` entry point group, for `warm` and `selftest`."""
 
-    @abstractmethod
     def replay(self, path: Path, act: Act) -> Outcome[Any]:
         """Make the job again whose `write_down` wrote this file, and give it to `act`."""
+        from graphkey._core.carrying import carried
+
+        return act(carried(path))
 
     @abstractmethod
     def devices(self) -> Sequence[str]:
         """Those that this machine has."""
 
-    @abstractmethod
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:
         """`relu(x @ w) * factor` of the sample's values, as an array, compiled anew.
 
         With its `other_option` set, the compiler is to get an option that changes the key.
         """
+        raise NotImplementedError
+
+    def programs(self, device: str) -> Mapping[str, Sequence[str]]:
+        """Whole programs by name, as Python's arguments. Each prints a JSON list of numbers."""
+        return {}
 
 
 def find_jit(name: str) -> Jit:

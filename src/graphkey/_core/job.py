@@ -97,6 +97,14 @@ class AnyJob(ABC, Generic[T]):
         """
         raise UncacheableError("it cannot be written down")
 
+    def summed_up(self, own: Outcome[T], inner: Sequence[Outcome[Any]]) -> Outcome[T] | None:
+        """The one event for this start and the starts inside it. None for no event.
+
+        It is a hit only if all of them are.
+        """
+        others = [each for each in inner if each.name != "hit"] if own.name == "hit" else []
+        return own._replace(name=others[0].name, reason=others[0].reason) if others else own
+
 
 class Job(AnyJob[T]):
     """It knows its key before it compiles."""
@@ -130,10 +138,6 @@ class IndexedJob(AnyJob[T]):
     def why_none(self, reasons: Sequence[Reason]) -> Reason:
         """Which to tell, of those for which the candidates were refused, the newest first."""
         return reasons[0]
-
-    def summed_up(self, own: Outcome[T], inner: Sequence[Outcome[Any]]) -> Outcome[T] | None:
-        """The one event for this start and those that it gave rise to. None for no event."""
-        return own
 
     def waits_for_others(self, frame: FrameType) -> bool:
         """Whether a build whose innermost frame this is needs those who are waiting for it."""

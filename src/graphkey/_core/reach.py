@@ -140,11 +140,13 @@ class Reach:
         if own := self.opened(value):
             return own
         if kind is types.FunctionType:
-            return self._function(value)
+            return self.function(value)
         if kind is types.CodeType:
             return code_digest(value), []
         if kind in HOLDERS:
             return kind.__name__, [getattr(value, name) for name in HOLDERS[kind]]
+        if kind.__name__ == "_tuplegetter":
+            return f"field {value.__reduce__()[1][0]}", []
         if kind is re.Pattern:
             return "pattern", [value.pattern, value.flags]
         if isinstance(value, types.ModuleType):
@@ -169,7 +171,7 @@ class Reach:
             raise UncacheableError(f"it uses `{module}.{name}`, which cannot be followed")
         return known
 
-    def _function(self, function: types.FunctionType) -> Opened:
+    def function(self, function: types.FunctionType) -> Opened:
         code, cells = function.__code__, cell_values(function)
         parts = [function.__defaults__, function.__kwdefaults__]
         if self.is_own_file(code.co_filename) or is_pythons_file(code.co_filename):
@@ -196,16 +198,16 @@ class Reach:
             if self._is_known(name):
                 yield self.at(name, use.attributes)
             elif name in sys.modules:
-                yield from self._followed(sys.modules[name], use)
+                yield from self.followed(sys.modules[name], use)
             else:  # importing it now would run it before the program does
                 raise UncacheableError(f"it imports `{name}`, which the program has not imported")
         elif use.kind == "variable" and use.name in free:
-            yield from self._followed(free[use.name], use)
+            yield from self.followed(free[use.name], use)
         elif use.kind == "global":
             held = function.__globals__.get(use.name, vars(builtins).get(use.name))
-            yield from self._followed(held, use)
+            yield from self.followed(held, use)
 
-    def _followed(self, value: Any, use: Use) -> Iterator[Any]:
+    def followed(self, value: Any, use: Use) -> Iterator[Any]:
         """Of a module, code reads only what it names."""
         path = list(use.attributes)
         while path and isinstance(value, types.ModuleType):

@@ -1,15 +1,21 @@
 """Writes down a start for `graphkey run --record`, so that `graphkey warm` can repeat it."""
 
+from __future__ import annotations
+
 import os
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphkey._base import log
+from graphkey._base.atomic import whole_file
 from graphkey._base.errors import UncacheableError, one_line
+from graphkey._base.paths import as_path
 from graphkey._base.settings import KEYED_SETTINGS, RUN_RECORD, Settings
 from graphkey._core.job import AnyJob, Subject
 from graphkey._core.key import Key
 from graphkey._core.outcome import Outcome
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _VARIABLE = "option $"
 RUN_IT_ONCE = "To cache it ahead of time, run the program once where the cache is filled"
@@ -22,7 +28,7 @@ def record(outcome: Outcome[Any], subject: Subject, job: AnyJob[Any] | None) -> 
         try:
             if job is None or outcome.key is None:
                 raise UncacheableError(f"it bypassed the cache: {outcome.reason.text}")
-            if (table := job.write_down(Path(f"{path}.files"), outcome.key)) is None:
+            if (table := job.write_down(as_path(f"{path}.files"), outcome.key)) is None:
                 return
             line["table"] = table | surroundings(outcome.key, job.cache.settings, job.cache.program)
             line["secret"] = [name for name, secret in variables(outcome.key).items() if secret]
@@ -52,3 +58,22 @@ def surroundings(key: Key, settings: Settings, program: str) -> dict[str, Any]:
         "environment": {n: os.environ[n] for n, secret in variables(key).items() if not secret},
     }
     return {name: part for name, part in parts.items() if part}
+
+
+def carry(job: AnyJob[Any], folder: Path, key: Key) -> dict[str, Any]:
+    """A `write_down` for a compile that only its program can repeat. It copies the entry.
+
+    The job's backend must also be the name of a `Jit`.
+    """
+    import zipfile
+
+    if (entry := job.cache.entry(key)) is None:
+        raise UncacheableError("it was not stored")
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{key[:16]}.zip"
+    with whole_file(path, sync=False) as file, zipfile.ZipFile(file, "w") as archive:
+        whole = entry.manifest._replace(key=key.components, sealed="")
+        archive.writestr("manifest", whole.encode())
+        for name in entry.manifest.files:
+            archive.write(entry.file(name), f"files/{name}")
+    return {"compiler": job.subject.backend, "path": str(path)}

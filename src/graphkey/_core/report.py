@@ -18,6 +18,7 @@ from graphkey._core import events
 from graphkey._core.job import AnyJob, IndexedJob, Subject
 from graphkey._core.outcome import Outcome
 from graphkey._core.process import ProcessCache
+from graphkey._core.recording import record
 from graphkey._store.counters import Counters
 from graphkey._store.entries import Store
 
@@ -81,12 +82,12 @@ def report(
     if outcome.name == "miss" and job and job.caveat and not outcome.warning:
         with _if_importable:
             _warn_once(cache.settings.dir, job.caveat)
+    if outcome.name == "hit" and not isinstance(job, IndexedJob):  # its time covers theirs
+        outcome = outcome._replace(seconds_saved=max(saved, outcome.seconds_saved - saved))
     if is_recording() and not (inner and outcome.name == "bypass"):  # those are recorded
         with _if_importable:
-            from graphkey._core.recording import record
-
             record(outcome, subject, job)
-    if told := job.summed_up(outcome, inner) if isinstance(job, IndexedJob) else outcome:
+    if told := job.summed_up(outcome, inner) if job else outcome:
         announce(told, subject, cache)
     return outcome
 

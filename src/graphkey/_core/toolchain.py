@@ -1,4 +1,4 @@
-"""The identity of a C or C++ compiler, by the content of the programs that it runs."""
+"""The identity of a C, C++ or CUDA compiler, by the content of the programs that it runs."""
 
 import functools
 import os
@@ -12,18 +12,25 @@ from graphkey._base.errors import GraphkeyError, UncacheableError, one_line
 
 # GCC and Clang print the commands that they would run, with all that a wrapper has added. With
 # `-save-temps` the files between those have fixed names.
-_DRY_RUN = ("-###", "-save-temps", "-shared", "-x", "c++", os.devnull, "-o", "probe")
+_DRY_RUN = ("-###", "-save-temps", "-shared", "-o", "probe", "-x")
 # The programs themselves read these, so no command shows them.
 _VARIABLES = """CPATH CPLUS_INCLUDE_PATH C_INCLUDE_PATH CL _CL_ INCLUDE LD_RUN_PATH LIB LINK SDKROOT
     SOURCE_DATE_EPOCH""".split()
+_READ_BY_NVCC = ("NVCC_", "PTXAS_", "CUDAFE_", "NVVM_", "NVLINK_", "OCG_")
+_BESIDE_NVCC = "nvcc nvcc.profile cudafe++ ptxas fatbinary nvlink".split()
+_IN_NVVM = ("nvvm/bin/cicc", "nvvm/libdevice/libdevice.10.bc")
 _SECONDS = 30
 
 
-def toolchain(*commands: str) -> str | None:
-    """Of the first of these compilers that is present. None on a machine that has none."""
+def toolchain(*commands: str, language: str = "c++") -> str | None:
+    """Of the first of these compilers that is present. None on a machine that has none.
+
+    The language is `c` or `c++`, or `cu` for nvcc.
+    """
     for path in filter(None, map(shutil.which, commands)):
         try:
-            return _identity(os.path.abspath(path), Stamp.of(os.stat(path)), _environment())
+            stamp, identify = Stamp.of(os.stat(path)), _of_nvcc if language == "cu" else _identity
+            return identify(os.path.abspath(path), language, stamp, _environment())
         except (OSError, subprocess.SubprocessError, GraphkeyError) as error:
             raise UncacheableError(f"{path} cannot be identified: {one_line(error)}") from None
     return None
@@ -35,16 +42,8 @@ def _environment() -> frozenset[tuple[str, str]]:
 
 
 @functools.lru_cache(maxsize=8)
-def _identity(path: str, stamp: Stamp, environment: object) -> str:
-    said = subprocess.run(
-        [path, *_DRY_RUN],
-        env=os.environ | {"LC_ALL": "C"},
-        cwd=os.path.abspath(os.sep),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_SECONDS,
-    )
-    lines = os.fsdecode(said.stderr + said.stdout).splitlines()
+def _identity(path: str, language: str, stamp: Stamp, environment: object) -> str:
+    lines = _said(path, *_DRY_RUN, language, os.devnull)
     commands = [
         shlex.split(line) for line in lines if line.startswith(" ") and "in-process" not in line
     ]
@@ -55,6 +54,32 @@ def _identity(path: str, stamp: Stamp, environment: object) -> str:
     arguments = [_word(word).replace(home, "") for words in commands for word in words[1:]] or lines
     variables = [os.environ.get(name) for name in _VARIABLES]
     return hex_digest(ascii((found, arguments, variables)).encode())
+
+
+@functools.lru_cache(maxsize=4)
+def _of_nvcc(path: str, language: str, stamp: Stamp, environment: object) -> str:
+    """It is a driver for the programs in its toolkit, and for a host compiler."""
+    lines = _said(path, "--dryrun", "-c", "-x", language, os.devnull)
+    told = dict(line[3:].strip().partition("=")[::2] for line in lines if line.startswith("#$ "))
+    if "_HERE_" not in told:
+        raise UncacheableError("it does not answer as nvcc does")
+    inner, top = (os.path.join(told["_HERE_"], part) for part in ("", os.pardir))
+    files = [path, *(inner + name for name in _BESIDE_NVCC), *(f"{top}/{n}" for n in _IN_NVVM)]
+    found = [os.path.isfile(file) and _word(file) for file in files]
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_READ_BY_NVCC))
+    return hex_digest(ascii((found, variables)).encode())
+
+
+def _said(*command: str) -> list[str]:
+    done = subprocess.run(
+        command,
+        env=os.environ | {"LC_ALL": "C"},
+        cwd=os.path.abspath(os.sep),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_SECONDS,
+    )
+    return os.fsdecode(done.stderr + done.stdout).splitlines()
 
 
 def _content(program: str) -> str | None:

@@ -18,8 +18,13 @@ GROUP = "graphkey.hooks"
 under_run = False
 # graphkey's own entry points, which a Python that lacks graphkey must know of too.
 _BUILT_IN = {
-    name: f"graphkey._runtimes.{name.partition('.')[0]}.hook:install"
-    for name in ("jax", "onnxruntime", "openvino", "torch._dynamo")
+    **{
+        name: f"graphkey._runtimes.{name.partition('.')[0]}.hook:install"
+        for name in ("jax", "numba", "onnxruntime", "openvino", "torch._dynamo", "triton")
+    },
+    "torch.utils.cpp_extension": "graphkey._runtimes.extension.hook:for_torch",
+    "tvm_ffi.cpp.extension": "graphkey._runtimes.extension.hook:for_tvm_ffi",
+    "flashinfer.jit.core": "graphkey._runtimes.extension.hook:for_flashinfer",
 }
 # These make their sessions in native code, out of reach. Each has what to do instead.
 _UNHOOKABLE = {

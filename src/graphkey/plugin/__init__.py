@@ -50,6 +50,7 @@ from graphkey._core.keying import environment, option_text
 from graphkey._core.outcome import Outcome, Reason
 from graphkey._core.patches import Patch, Patches, unpatched
 from graphkey._core.process import ProcessCache
+from graphkey._core.recording import carry
 from graphkey._core.report import (
     import_costs,
     is_recording,
@@ -143,6 +144,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "__version__",
+    "carry",
     "changed_while_read",
     "check_baseline",
     "check_inputs",

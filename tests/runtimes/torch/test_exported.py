@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -190,17 +189,8 @@ def test_a_custom_operators_schema_decomposition_and_shapes_are_keyed():
     assert key_with(pure) == keys[0]
 
 
-def test_a_cuda_program_is_keyed_by_its_card_with_stand_ins(monkeypatch):
-    from graphkey._runtimes.torch import machine, modes
+def test_a_card_that_is_not_here_cannot_be_keyed():
+    from graphkey._runtimes.torch import machine
 
     with pytest.raises(graphkey.UncacheableError, match="cannot describe"):
         machine.gpus(["cuda:0", "cuda:1"])
-    card = type(
-        "Card", (), {"name": "Stand-in", "major": 9, "minor": 0, "multi_processor_count": 132}
-    )
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 90000)
-    monkeypatch.setitem(sys.modules, "triton", type("Triton", (), {"__version__": "3.6"}))
-    assert list(machine.gpus(["cpu", "cuda:0"]).values()) == ["Stand-in", "9.0", "132", "3.6"]
-    assert "cuda matmul" in modes.global_modes(["cuda:0"])

@@ -11,6 +11,16 @@ import numpy as np
 from graphkey._runtimes.jax import hook
 from graphkey.plugin import Act, Jit, Outcome, UncacheableError, check_version
 
+_TRAINING = """
+import json, sys, jax, jax.numpy as jnp
+def loss(w, x): return jnp.square(jnp.tanh(jnp.matmul(x, w, precision="highest"))).mean()
+with jax.default_device(jax.devices(sys.argv[1])[0]):
+    w, x = jax.random.normal(jax.random.key(0), (2, 64, 64)) / 8
+    for _ in range(3):
+        w -= jax.jit(jax.grad(loss))(w, x)
+    print(json.dumps(w[0].tolist()))
+"""
+
 
 class Jax(Jit):
     def replay(self, path: Path, act: Act) -> Outcome[Any]:
@@ -47,6 +57,9 @@ class Jax(Jit):
     def devices(self) -> Sequence[str]:
         check_version("jax", jax.__version__, hook.OLDEST, hook.NEWEST)
         return sorted({"cpu", jax.default_backend()})
+
+    def programs(self, device: str) -> Mapping[str, Sequence[str]]:
+        return {"training": ["-c", _TRAINING, device]}
 
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:
         if hooked:

@@ -48,7 +48,7 @@ def key_for(given: Mapping[str, Any], name: str) -> Key:
         "version": _version(),
         **{f"option {name}": text for name, text in _flags().items()},
         "target devices": f"{len(listed)} {listed[0].device_kind}",
-        **{f"target {name}": text for name, text in (cpu() | float_mode()).items()},
+        **{f"target {name}": text for name, text in (_host(given) | float_mode()).items()},
         **({"target cores": _cores()} if backend.platform == "cpu" else {}),
     }
     return Key(components, {"name": name})
@@ -103,6 +103,14 @@ def _check_cacheable(given: Mapping[str, Any]) -> None:
     for target, feature in _RUN_WHILE_COMPILING.items():
         if target in code:
             raise UncacheableError(f"{feature} runs the program's code while XLA compiles")
+
+
+def _host(given: Mapping[str, Any]) -> dict[str, str]:
+    """Code for an accelerator suits any host, unless a part of it is to be computed there."""
+    is_cpu = given["backend"].platform == "cpu"
+    if is_cpu or b"_xla_compute_type" in mlir.module_to_bytecode(given["computation"]):
+        return cpu()
+    return {"system": cpu()["system"]}
 
 
 def _nameless(module: Any) -> Any:

@@ -37,6 +37,12 @@ class Torch(Jit):
         check_torch()
         return ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
+    def programs(self, device: str) -> Mapping[str, Sequence[str]]:
+        names = ["inference", "training", "max-autotune", "FlexAttention"]
+        names += ["CUDA graphs", "own kernel"] if device == "cuda" else []
+        path = str(Path(__file__).with_name("sample_programs.py"))
+        return {name: [path, name, device] for name in names}
+
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:
         factor = sample["factor"]  # a weight is an input here, so only this changes the code
 

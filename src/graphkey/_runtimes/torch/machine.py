@@ -1,27 +1,31 @@
 """The machine that Inductor's code is for, and the compiler that builds it."""
 
-import functools
+import importlib.util
 import os
-import platform
 import sys
 from collections.abc import Collection
 from typing import Any
 
 import torch
 
-from graphkey.plugin import UncacheableError, cpu, file_digest, float_mode, on_baseline
-from graphkey.plugin.code import toolchain
+from graphkey.plugin import UncacheableError, cpu, float_mode, hex_digest, on_baseline
+from graphkey.plugin.code import c_library, cxx_library, python_abi, toolchain
 
 
 def machine(devices: Collection[str], *, portable: bool) -> dict[str, str]:
     """The kernels are modules of this Python, and link to these libraries."""
+    processor = on_baseline() if portable else cpu()
     return {
-        **(on_baseline() if portable else cpu()),
+        **({"system": cpu()["system"]} if is_only_for_gpus(devices) else processor),
         **float_mode(),
         **linked_libraries(),
         **gpus(devices),
-        "python": f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}",
+        **python_abi(),
     }
+
+
+def is_only_for_gpus(devices: Collection[str]) -> bool:
+    return bool(devices) and "cpu" not in devices
 
 
 def compiler(chosen: Any = None) -> str | None:
@@ -44,10 +48,10 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
     cards = [torch.cuda.get_device_properties(torch.device(each)) for each in others]
     if len({card.name for card in cards}) > 1:
         raise UncacheableError(f"the devices {', '.join(others)} are not of one kind")
-    try:
-        import triton
-    except ImportError as error:
-        raise UncacheableError("Triton is not installed, so its version is unknown") from error
+    if not importlib.util.find_spec("triton"):
+        raise UncacheableError("Triton is not installed, so its version is unknown")
+    from graphkey.plugin import triton
+
     card = cards[0]
     return {
         "gpu": card.name,
@@ -55,26 +59,18 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
         if torch.version.hip
         else f"{card.major}.{card.minor}",
         "multiprocessors": str(card.multi_processor_count),
-        "triton": str(triton.__version__),
+        **triton.build(),
+        "triton's settings": hex_digest(ascii(sorted(triton.settings().items())).encode()),
     }
 
 
-@functools.cache
 def linked_libraries() -> dict[str, str]:
-    """The C and C++ libraries that the code links to, which torch has loaded too."""
-    if sys.platform != "linux":
-        return {"c libraries": platform.platform()}
-    with open("/proc/self/maps", "rb") as file:
-        paths = {
-            os.fsdecode(line.split(maxsplit=5)[-1].strip()) for line in file if b"libstdc++" in line
-        }
-    # Distributions name it by its version. A copy under another name counts by its content.
-    names = sorted(
-        name
-        if (name := os.path.basename(path)).startswith("libstdc++.so.6.")
-        else file_digest(path)
-        for path in paths
-        if os.path.basename(path).startswith("libstdc++.so") and os.path.isfile(path)
-    )
-    glibc = "CS_GNU_LIBC_VERSION" in os.confstr_names and os.confstr("CS_GNU_LIBC_VERSION")
-    return {"c library": glibc or " ".join(platform.libc_ver()), "c++ library": " ".join(names)}
+    return c_library() | cxx_library()
+
+
+def device_name(device: Any) -> str:
+    """In a key. Under `compile_on_one_rank`, torch writes code for whichever card is current."""
+    is_any_rank = getattr(torch.compiler.config, "compile_on_one_rank", False)
+    if is_any_rank and device.type == "cuda" and device.index == torch.cuda.current_device():
+        return "cuda"
+    return str(device)

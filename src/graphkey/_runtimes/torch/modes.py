@@ -7,8 +7,7 @@ import torch
 
 from graphkey.plugin import environment, option_text
 
-_GPU_VARIABLES = ("TRITON_", "TORCH_CUDA_ARCH_LIST", "NVIDIA_TF32_OVERRIDE", "PTXAS_OPTIONS")
-_GPU_FOLDERS = [f"TRITON_{name}" for name in "CACHE_DIR HOME PTXAS_PATH LIBDEVICE_PATH".split()]
+_GPU_VARIABLES = ("TORCH_CUDA_ARCH_LIST", "NVIDIA_TF32_OVERRIDE")
 
 
 def global_modes(devices: Collection[str]) -> dict[str, str]:
@@ -41,6 +40,7 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
                 matmul.allow_fp16_reduced_precision_reduction,
                 matmul.allow_bf16_reduced_precision_reduction,
             ),
+            "multiprocessors kept free": torch._C._get_sm_carveout_experimental(),
             "cudnn": (
                 backends.cudnn.enabled,
                 backends.cudnn.version(),
@@ -52,7 +52,7 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
                 backends.cuda.cudnn_sdp_enabled(),
             ),
         }
-    variables = environment(*_GPU_VARIABLES, except_for=_GPU_FOLDERS) if "cuda" in kinds else {}
+    variables = environment(*_GPU_VARIABLES) if "cuda" in kinds else {}
     return variables | {
         name: option_text([*map(str, mode)]) if isinstance(mode, tuple) else str(mode)
         for name, mode in modes.items()

@@ -1,12 +1,11 @@
 """Which torch this is."""
 
 import functools
-import os
 
 import torch
-from blake3 import blake3
 
-from graphkey.plugin import check_version
+from graphkey.plugin import check_version, hex_digest
+from graphkey.plugin.code import package_digest
 
 OLDEST_TORCH, NEWEST_TORCH = "2.11", "2.16"
 
@@ -24,10 +23,6 @@ def torch_build() -> str:
 @functools.cache
 def source_digest() -> str:
     """Of torch's Python files, which somebody may have edited where they are installed."""
-    hasher, root = blake3(torch_build().encode()), torch.__path__[0]
-    for folder, inner, names in os.walk(root):
-        inner[:] = sorted(set(inner) - {"__pycache__", "include", "lib", "share", "testing"})
-        for name in sorted(name for name in names if name.endswith((".py", ".jinja"))):
-            with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                hasher.update(os.fsencode(folder[len(root) :] + name) + file.read())
-    return hasher.hexdigest()
+    skipped = ("include", "lib", "share", "testing")
+    files = package_digest(torch.__path__[0], (".py", ".jinja"), skipped)
+    return hex_digest(f"{torch_build()} {files}".encode())

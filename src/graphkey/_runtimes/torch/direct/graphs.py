@@ -99,7 +99,8 @@ class _StoredGraph(IndexedJob[Callable[..., Any]]):
 
     def __init__(self, graph: Graph, options: dict[str, str], subject: Subject) -> None:
         self._graph, self._options, self.subject = graph, options, subject
-        self._compiler, self.refusal = machine.compiler(), _GONE
+        needs_none = machine.is_only_for_gpus(str(graph.key["devices"]).split())
+        self._compiler, self.refusal = None if needs_none else machine.compiler(), _GONE
 
     def cheap_key(self) -> Key:
         merged = self._options | self._graph.key

@@ -1,17 +1,20 @@
 """A frame's cheap key, and the conditions that are known before any fact is read."""
 
+import glob
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch import context, extensions, operators, release
+from graphkey._runtimes.torch import context, extensions, machine, operators, release
 from graphkey._runtimes.torch.direct.reading import Frame
 from graphkey._runtimes.torch.naming import function_name, place_of
 from graphkey.plugin import Key, UncacheableError, __version__, differences, hex_digest
 from graphkey.plugin.code import code_digest
 
+_CARDS = "/proc/driver/nvidia/gpus/*/information"  # the first line of each has its model
 _FORMAT = 2  # of a candidate
 # Inductor's tables as they were when a trace first imported them, so with nothing of the program's.
 pristine_tables: list[list[str | None]] = []
@@ -58,9 +61,7 @@ def of_the_call(frame: Frame, sizes_seen: Any, *, whole_graph: bool) -> dict[str
         "option error_on_graph_break": str(torch._dynamo.utils._get_error_on_graph_break()),
         "option forward AD": str(torch.autograd.forward_ad._current_level),
         "option a GPU is present": str(torch.accelerator.is_available()),
-        "option current GPU": str(
-            torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-        ),
+        "option current GPU": _current_gpu(),
         "option torch's global state": hex_digest(state.encode()),
         "option the profiler": str(torch.autograd._profiler_enabled()),
         "option DDP's buckets": _buckets(),
@@ -83,6 +84,17 @@ def tables() -> list[str | None]:
         extensions.table_digest(module.decompositions) if module else None,
         extensions.lowering_table() if "torch._inductor.lowering" in sys.modules else None,
     ]
+
+
+def _current_gpu() -> str:
+    """Its index, and what kind of card it is, which a trace takes for a constant."""
+    if not torch.cuda.is_available():
+        return "None"
+    if not torch.cuda.is_initialized():  # asking would start CUDA, which a fork cannot survive
+        told = (Path(each).read_text("latin-1") for each in glob.glob(_CARDS))
+        return " ".join(sorted({text.partition("\n")[0] for text in told}))
+    current = torch.device("cuda", torch.cuda.current_device())
+    return f"{machine.device_name(current)} {torch.cuda.get_device_name(current)}"
 
 
 def _buckets() -> str:

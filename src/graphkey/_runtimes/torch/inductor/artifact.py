@@ -4,13 +4,14 @@ import contextlib
 import os
 import pickle
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from graphkey._runtimes.torch.inductor.donation import allow_a_kept_graph
 from graphkey._runtimes.torch.inductor.scrubbing import scrubbed_library, scrubbed_pickle
-from graphkey.plugin import Entry, Mismatch, Reason, hex_digest
+from graphkey.plugin import Entry, Mismatch, Reason, UncacheableError, hex_digest
 
 GRAPH, AUTOGRAD, KERNEL, TUNING = "graph", "autograd", "kernel", "tuning"
 REPLACED = Reason("replaced", "its entry was replaced while it was read")
@@ -34,6 +35,8 @@ class Artifact:
         # cannot take. So only direct mode loads that.
         self.is_a_part = False
         self.compiles = self.graphs_added = 0
+        self.is_for_any_cpu = False  # whether its key leaves out the CPU
+        self.keep: weakref.WeakMethod[Callable[[], None]] | None = None  # stores what was added
         self.refusal = ""  # why Inductor would not cache a graph
         self.added: dict[str, bytes | str] = {}  # each pickle, and the path of each other file
         self._held: dict[str, bytes | str] = {}
@@ -81,6 +84,8 @@ class Artifact:
 
     def write(self, folder: Path) -> None:
         """Adds what is new to an entry's folder."""
+        if self.is_for_any_cpu and any(name.startswith(KERNEL) for name in self.added):
+            raise UncacheableError("its tensors are all on GPUs, but it has code for this CPU")
         added, self.added = self.added, {}
         for name, content in added.items():
             if isinstance(content, bytes):

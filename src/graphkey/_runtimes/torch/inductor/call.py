@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from graphkey._runtimes.torch.machine import device_name
+
 
 class Call:
     def __init__(
@@ -37,7 +39,9 @@ class Call:
 
     def devices(self) -> list[str]:
         values = [*self.inputs, *(node.meta.get("example_value") for node in self.nodes())]
-        return sorted({str(x.device) for x in values if isinstance(x, torch.Tensor)} - {"meta"})
+        return sorted(
+            {device_name(x.device) for x in values if isinstance(x, torch.Tensor)} - {"meta"}
+        )
 
     def fakes(self) -> list[Any]:
         """The inputs with their sizes and none of their values, as AOTAutograd will see them."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from graphkey import plugin
-from graphkey._runtimes.torch.inductor import ranks
+from graphkey._runtimes.torch.inductor import ranks, tuning
 from graphkey._runtimes.torch.inductor.artifact import Artifact, thread
 from graphkey.plugin import Key, Mismatch, Outcome, ProcessCache, Reason, Subject
 
@@ -21,6 +22,7 @@ class Growth:
         self.artifact, self._subject = artifact, subject
         self.settings: dict[str, Any] = {"fx_graph_cache": True}  # Inductor's
         self.stands_in = True  # whether a compile is kept from PyTorch's own caches
+        artifact.keep = weakref.WeakMethod(self.keep)
         self._stored: tuple[ProcessCache, Key, bool] | None = None
 
     def stored_as(self, cache: ProcessCache, key: Key, *, hit: bool) -> None:
@@ -65,6 +67,7 @@ class Growth:
             if entry := cache.entry(key):  # another rank may have added it by now
                 with contextlib.suppress(Mismatch, OSError):
                     artifact.fill_from(entry)
+                    tuning.restore(artifact)
             with self.compiling():
                 compiled = compiler()
             if ranks.collectives_so_far() != collectives:

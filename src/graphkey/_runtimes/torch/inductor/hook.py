@@ -98,5 +98,6 @@ PATCHES = Patches(
     Patch(_AUTOGRAD, "AOTAutogradCache._write_to_local_cache", _write_autograd, COMPILING),
     Patch("torch._ops", "HigherOrderOperator.cacheable", own_keys.is_cacheable, COMPILING),
     Patch("torch._inductor.compile_fx", "fx_codegen_and_compile", _codegen, COMPILING),
+    Patch("torch._inductor.async_compile", "AsyncCompile.triton", tuning.note_kernel),
     Patch("torch._inductor.runtime.autotune_cache", "AutotuneCache.save", tuning.save),
 )

@@ -71,7 +71,9 @@ class GraphJob(IndexedJob[Compiled]):
         except UnkeyedExtensionError:  # PyTorch's own caches cannot tell it from another either
             self._growth.stands_in = True
             raise
-        self._growth.stands_in, self._compiler = True, machine.compiler()
+        self.artifact.is_for_any_cpu = machine.is_only_for_gpus(self.call.devices())
+        self._growth.stands_in = True
+        self._compiler = None if self.artifact.is_for_any_cpu else machine.compiler()
         self.key = made.completed(self.subject.backend, self.cache.settings.namespace)
         self.artifact.kernel_stamp = key.kernel_stamp(made, self._compiler)
         if is_recording() or (self.cache.settings.direct and self.call.has_gradients()):
@@ -148,7 +150,6 @@ class GraphJob(IndexedJob[Compiled]):
         if outcome.entry and outcome.key:
             self._growth.stored_as(self.cache, outcome.key, hit=outcome.name == "hit")
             if any(device != "cpu" for device in self.call.devices()):
-                tuning.watch(self.artifact, self._growth.keep)
                 outcome.value.graphkey_growth = self._growth
         for observer in observers:
             observer(self, outcome)

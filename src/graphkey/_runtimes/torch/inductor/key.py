@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch import context, extensions
+from graphkey._runtimes.torch.inductor import gpu
 from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.graph import GraphText
+from graphkey._runtimes.torch.machine import device_name
 from graphkey.plugin import Key, Reason, differences, hex_digest
 
 _MOST_INPUTS_NAMED = 16
@@ -21,6 +23,7 @@ def key_for(call: Call, name: str, *, portable: bool) -> Key:
     tensors = [(n, x) for n, x in zip(nodes, seen, strict=False) if isinstance(x, torch.Tensor)]
     inputs = [x for node, x in tensors if not _is_a_weight(node)][:_MOST_INPUTS_NAMED]
     structure = hex_digest(" ".join(_operation(node) for node in call.nodes()).encode())
+    gpu.check_cacheable(devices)
     components = {
         "graph": GraphText(call.graph).digest,
         "operators": structure,
@@ -30,6 +33,7 @@ def key_for(call: Call, name: str, *, portable: bool) -> Key:
         # Stored code comes with all that was assumed of its sizes, which must be this trace's own.
         "sizes": hex_digest(call.guards().encode()) if call.sizes() else "fixed",
         "devices": " ".join(devices),
+        **gpu.keyed_kernels(call.nodes()),
         "lowerings": extensions.lowering_table(),
         "decompositions": extensions.table_digest(call.named.get("decompositions") or {}),
         **context.options(devices),
@@ -81,6 +85,7 @@ _VAGUE = {
     "tensors": Reason("shapes", "a weight or a later input has another type or shape"),
     "shared memory": Reason("shapes", "other inputs share their memory now"),
     "sizes": Reason("shapes", "the trace assumes something else of its sizes"),
+    "kernels": Reason("architecture", "one of its Triton kernels, or how that is tuned, changed"),
     "graph": Reason("options", "a constant of the graph, or a mark on one of its tensors, changed"),
 }
 
@@ -92,9 +97,8 @@ def _described(tensor: Any) -> str:
     strided = tensor.layout is torch.strided and not tensor.is_nested
     shape, strides = (joined(tensor.shape), joined(tensor.stride())) if strided else ("?", "?")
     gradient = "requires_grad" if tensor.requires_grad else "no_grad"
-    return (
-        f"{str(tensor.dtype).removeprefix('torch.')} {shape} {strides} {tensor.device} {gradient}"
-    )
+    kind = str(tensor.dtype).removeprefix("torch.")
+    return f"{kind} {shape} {strides} {device_name(tensor.device)} {gradient}"
 
 
 def _is_a_weight(node: Any) -> bool:

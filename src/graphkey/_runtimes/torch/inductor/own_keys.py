@@ -9,6 +9,7 @@ import torch
 from graphkey._runtimes.torch import operators
 from graphkey._runtimes.torch.configuration import ON_BASELINE, is_ignored
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, thread
+from graphkey._runtimes.torch.inductor.gpu import keyed_kernels
 from graphkey._runtimes.torch.inductor.graph import HAD_A_VALUE, GraphText
 from graphkey._runtimes.torch.inductor.key import sharing
 from graphkey._runtimes.torch.modes import has_global_hooks
@@ -42,8 +43,7 @@ def autograd_key(
     try:
         operators.check_torchs_own()
         graphs = [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
-        nodes = [node for each in graphs for node in each.graph.nodes]
-        artifact.brought = operators.digests_of(operators.brought_by(nodes, inputs))
+        artifact.brought = operators.digests_of(operators.brought_by(_nodes_in(graph), inputs))
         for inner in graphs[1:]:  # PyTorch looks at the outermost graph only
             torch._functorch._aot_autograd.autograd_cache.check_cacheable(inner)
             if has_global_hooks():
@@ -81,6 +81,10 @@ def hash_details(
     settings = details.inductor_config.items()
     details.inductor_config = {n: v for n, v in settings if not is_ignored(n)}
     if thread.keying == GRAPH:
+        try:
+            details.kernels = keyed_kernels(_nodes_in(graph)) if graph else {}
+        except UncacheableError as error:
+            raise torch._inductor.codecache.BypassFxGraphCache(str(error)) from None
         details.custom_operators = operators.described(graph) if graph else []
         notes = torch._guards.TracingContext.get().fw_metadata
         is_backward = details.fx_kwargs.get("is_backward")
@@ -119,3 +123,8 @@ def check_node(original: Any, node: Any) -> None:
 
 def torch_key(original: Any) -> bytes:
     return source_digest().encode() if thread.keying else original()  # which takes thrice as long
+
+
+def _nodes_in(module: Any) -> list[Any]:
+    graphs = (each for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    return [node for each in graphs for node in each.graph.nodes]

@@ -8,6 +8,9 @@ import sysconfig
 
 import torch
 
+from graphkey._runtimes.torch.inductor.gpu import Movable
+from graphkey.plugin.code import without_folders
+
 _FOR_LOGS = """aot_joint_graph_str aot_forward_graph_str aot_backward_graph_str min_cut_info_str
     inductor_provenance_mapping_str inductor_provenance_stack_traces_str runnable_graph_str
     inductor_post_grad_graph_str""".split()
@@ -30,6 +33,9 @@ def scrubbed_pickle(content: bytes) -> bytes:
         made.source_code = re.sub(
             r"(?m)^# kernel path: .*[/\\](?=\w+[/\\]\w+\.py$)", "# kernel path: ", made.source_code
         )
+        made.source_code = re.sub(r"(?m)^# Original path: .*", "#", made.source_code)
+        if getattr(bundle := getattr(made, "_triton_bundle", None), "kernel_artifacts", None):
+            made._triton_bundle = Movable(bundle)
         made.kernels_of_torch = _kernels_of_torch(made.source_code)
         made.cache_linemap, made._fx_graph_cache_debug_lines = [], []
         made.fx_kwargs.pop("get_decomp_fn", None)  # which a load would import, and not use
@@ -48,12 +54,7 @@ def _kernels_of_torch(code: str) -> list[str] | None:
 
 
 def scrubbed_library(data: bytes) -> bytes:
-    """Each folder becomes one of the same length that does not exist, so nothing moves."""
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    folders = {os.path.dirname(torch.__path__[0]), cache_dir(), sysconfig.get_path("include")}
-    folders |= {sysconfig.get_config_var("LIBDIR") or ""}
-    for folder in sorted(map(os.fsencode, folders), key=len, reverse=True):
-        if len(folder) > len(b"/dev/null"):  # anything shorter might be code, and tells nothing
-            data = data.replace(folder, b"/dev/null".ljust(len(folder), b"/"))
-    return data
+    pythons = (sysconfig.get_path("include"), sysconfig.get_config_var("LIBDIR"))
+    return without_folders(data, (os.path.dirname(torch.__path__[0]), cache_dir(), *pythons))

@@ -1,18 +1,16 @@
 """What Triton's kernels choose when they first run. Inductor keeps that in files beside them."""
 
 import os
-import re
 import shutil
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-from graphkey._runtimes.torch.inductor.artifact import GRAPH, TUNING, Artifact
+from graphkey._runtimes.torch.inductor.artifact import TUNING, Artifact, thread
 
-# The folders of each artifact's kernels, and what to call when the artifact has gained a file.
-_watched = weakref.WeakKeyDictionary[Artifact, tuple[set[str], Any]]()
+# The file that each kernel's choice goes to, and the artifacts that have the kernel.
+_awaited: dict[str, weakref.WeakSet[Artifact]] = {}
 
 
 def restore(artifact: Artifact) -> None:
@@ -25,17 +23,30 @@ def restore(artifact: Artifact) -> None:
             os.replace(partial, place)
 
 
-def watch(artifact: Artifact, keep: Callable[[], None]) -> None:
-    sources = "\n".join(graph.source_code for graph, _ in artifact.pickles(GRAPH))
-    if folders := set(re.findall(r"(?m)^# kernel path: .*?(\w+)[/\\]\w+\.py$", sources)):
-        _watched[artifact] = folders, weakref.WeakMethod(keep)
+def note_kernel(
+    original: Any, compiler: Any, name: str, source: str, *rest: Any, **named: Any
+) -> Any:
+    """Generated code hands over each of its kernels here, that of a backward graph too."""
+    if artifact := thread.artifact:
+        from torch._inductor import codecache
+        from torch._inductor.runtime.autotune_cache import AutotuneCache
+
+        kernel = codecache.get_path(codecache.code_hash(source.strip()), "py")[2]
+        path = AutotuneCache.create({"autotune_remote_cache": False}, kernel, "").local_cache[1]
+        _awaited.setdefault(path, weakref.WeakSet()).add(artifact)
+        if os.path.exists(path):  # it will not be tuned, and so not saved, again
+            _add(artifact, path)
+    return original(compiler, name, source, *rest, **named)
 
 
 def save(original: Any, cache: Any, *arguments: Any, **named: Any) -> None:
     original(cache, *arguments, **named)
-    if cache.local_cache:
-        folder, file = (path := cache.local_cache[1]).split(os.sep)[-2:]
-        for artifact, (folders, keep) in list(_watched.items()):
-            if folder in folders and (alive := keep()):
-                artifact.added[f"{TUNING}/{folder}/{file}"] = path
-                alive()
+    for artifact in list(_awaited.get(cache.local_cache[1], ())) if cache.local_cache else ():
+        _add(artifact, cache.local_cache[1])
+        if keep := artifact.keep and artifact.keep():
+            keep()
+
+
+def _add(artifact: Artifact, path: str) -> None:
+    if not artifact.file(name := "/".join((TUNING, *path.split(os.sep)[-2:]))):
+        artifact.added[name] = path

@@ -15,6 +15,7 @@ from graphkey._base.paths import temporary_folder
 from graphkey._base.resources import usable_cores
 from graphkey._core.jit import JITS
 from graphkey._models.backends.registry import BACKENDS
+from graphkey._selftest.programs import faults
 
 # What each start must be. Those that are listed together share a process.
 _PROCESSES = (
@@ -22,6 +23,7 @@ _PROCESSES = (
     {"hit": "hit", "rename": "hit", "weight": "miss", "option": "miss"},
     {"damage": "miss"},
 )
+_MOST_PROGRAMS = 6
 CHECKS = [name for process in _PROCESSES for name in process]
 
 
@@ -42,9 +44,12 @@ class Skipped:
 
 
 def selftest(
-    names: Collection[str], progress: Callable[[str], None]
+    names: Collection[str], progress: Callable[[str], None], *, whole: bool = False
 ) -> tuple[list[Check], list[Skipped]]:
-    """Each compiler runs in other processes, which it may crash."""
+    """Each compiler runs in other processes, which it may crash.
+
+    Whole programs take minutes on a CPU, so they run there only if that is asked for.
+    """
     known = [*BACKENDS.names(), *JITS.names()]
     for name in set(names) - set(known):
         raise unknown_name("backend", name, known)
@@ -55,11 +60,22 @@ def selftest(
             found = _ask(folder, {"backend": name})
             if "error" in found:
                 return Skipped(name, found["error"])
-            return [
+            version = found["version"]
+            checks = [
                 check
                 for number, device in enumerate(found["devices"])
-                for check in _test(name, found["version"], device, folder / str(number))
+                for check in _test(name, version, device, folder / str(number))
             ]
+
+            def run(number: int, device: str, title: str, arguments: list[str]) -> list[Check]:
+                progress(f"{name}: {title}")
+                told = faults(arguments, folder / "programs" / str(number)).items()
+                return [Check(name, version, f"{device}: {title}", n, not f, f) for n, f in told]
+
+            wanted = [each for each in found.get("programs", ()) if whole or each[0] != "cpu"]
+            with ThreadPoolExecutor(min(usable_cores() // 2, _MOST_PROGRAMS) or 1) as inner:
+                results = inner.map(lambda pair: run(pair[0], *pair[1]), enumerate(wanted))
+                return checks + [check for each in results for check in each]
 
     with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
         results = list(pool.map(one, [name for name in known if name in names or not names]))
@@ -90,7 +106,7 @@ def _ask(folder: Path, question: dict[str, Any]) -> dict[str, Any]:
         sys.executable,
         "-P",
         "-m",
-        "graphkey._tools.selftest.steps",
+        "graphkey._selftest.steps",
         str(folder),
         json.dumps(question),
     ]

@@ -12,7 +12,7 @@ import numpy as np
 from graphkey._api import Cache
 from graphkey._base.errors import one_line
 from graphkey._core.events import Event, subscribe
-from graphkey._core.jit import JITS, find_jit
+from graphkey._core.jit import JITS, Jit, find_jit
 from graphkey._models.backends.protocols import Proving, Sampling, seen_as
 from graphkey._models.backends.registry import find_backend
 from graphkey._models.caching.uncached import load_uncached
@@ -110,10 +110,11 @@ def _step(name: str, device: str, step: str, folder: Path) -> dict[str, Any]:
 
 def _describe(name: str) -> dict[str, Any]:
     if name in JITS:
-        devices = list(find_jit(name).devices())
-        known = importlib.metadata.packages_distributions().get(name)
+        jit = find_jit(name)
+        devices, known = jit.devices(), importlib.metadata.packages_distributions().get(name)
         return {
-            "devices": devices,
+            "devices": list(devices) if type(jit).run_sample is not Jit.run_sample else [],
+            "programs": [[each, *pair] for each in devices for pair in jit.programs(each).items()],
             "version": importlib.metadata.version(known[0]) if known else "",
         }
     backend = find_backend(name)

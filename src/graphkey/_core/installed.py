@@ -1,0 +1,63 @@
+"""The identity of what is installed: a package's files, and the system's C and C++ libraries."""
+
+import functools
+import os
+import platform
+import sys
+
+from blake3 import blake3
+
+from graphkey._base.digest import file_digest
+
+_LARGE_SUFFIXES = (".so", ".bc", ".pyd", ".dylib")
+
+
+@functools.cache
+def package_digest(root: str, suffixes: tuple[str, ...], skipped: tuple[str, ...] = ()) -> str:
+    """By content, as somebody may have edited a file where it is installed.
+
+    It covers the files with these endings, outside the folders whose names are `skipped`.
+    """
+    hasher = blake3()
+    for folder, inner, names in os.walk(root):
+        inner[:] = sorted(set(inner) - {"__pycache__", *skipped})
+        for name in sorted(name for name in names if name.endswith(suffixes)):
+            path = os.path.join(folder, name)
+            hasher.update(os.fsencode(path[len(root) :]))
+            if name.endswith(_LARGE_SUFFIXES):
+                hasher.update(file_digest(path).encode())
+                continue
+            with open(path, "rb", buffering=0) as file:
+                hasher.update(file.read())
+    return hasher.hexdigest()
+
+
+def python_abi() -> dict[str, str]:
+    return {"python": f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}"}
+
+
+def c_library() -> dict[str, str]:
+    if sys.platform != "linux":
+        return {"c libraries": platform.platform()}
+    glibc = "CS_GNU_LIBC_VERSION" in os.confstr_names and os.confstr("CS_GNU_LIBC_VERSION")
+    return {"c library": glibc or " ".join(platform.libc_ver())}
+
+
+@functools.cache
+def cxx_library() -> dict[str, str]:
+    """The one that this process has loaded."""
+    if sys.platform != "linux":
+        return {}
+    with open("/proc/self/maps", "rb") as file:
+        paths = {
+            os.fsdecode(line.split(maxsplit=5)[-1].strip()) for line in file if b"libstdc++" in line
+        }
+    # Distributions name it by its version. A copy under another name counts by its content.
+    names = sorted(
+        name
+        if (name := os.path.basename(path)).startswith("libstdc++.so.6.")
+        else file_digest(path)
+        for path in paths
+        if os.path.basename(path).startswith("libstdc++.so") and os.path.isfile(path)
+    )
+    return {"c++ library": " ".join(names)}

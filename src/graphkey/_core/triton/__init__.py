@@ -1,0 +1,1 @@
+"""What Triton's output depends on. Inductor's keys hold it too."""

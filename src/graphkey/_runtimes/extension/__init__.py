@@ -1,0 +1,1 @@
+"""Native extensions that a program builds with ninja while it runs."""

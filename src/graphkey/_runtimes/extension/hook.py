@@ -1,0 +1,100 @@
+"""Steps in where PyTorch, TVM FFI and FlashInfer run ninja on a file that they have written."""
+
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from graphkey.plugin import Patch, Patches, Subject, UncacheableError, check_version, intercept
+
+_OF_TORCH = "torch.utils.cpp_extension"
+
+
+class _Thread(threading.local):
+    # While PyTorch's `load` is under way: its checks for tools that only a real build needs.
+    put_off: list[Callable[[], Any]] | None = None
+
+
+_thread = _Thread()
+
+
+def for_torch() -> None:
+    check_version("torch", sys.modules["torch"].__version__, "2.11", "2.16")
+    TORCH.install()
+
+
+def for_tvm_ffi() -> None:
+    TVM_FFI.install()
+
+
+def for_flashinfer() -> None:
+    FLASHINFER.install()
+
+
+def _through_cache(run_ninja: Callable[[], None], folder: Any, file: Any = "build.ninja") -> None:
+    def job() -> Any:
+        if sys.platform != "linux":
+            raise UncacheableError("extensions are cached on Linux only")
+        from graphkey._runtimes.extension.job import NinjaJob
+
+        return NinjaJob(run_ninja, os.path.abspath(folder), os.fspath(file))
+
+    intercept(job, run_ninja, Subject(os.path.basename(folder), "extension"))
+
+
+def _tvm_ffi_ninja(plain: Any, build_dir: str) -> None:
+    _through_cache(lambda: plain(build_dir), build_dir)
+
+
+def _flashinfer_ninja(plain: Any, workdir: Any, ninja_file: Any, *rest: Any, **named: Any) -> None:
+    call = functools.partial(plain, workdir, ninja_file, *rest, **named)
+    _through_cache(call, workdir, os.path.abspath(ninja_file))
+
+
+def _torch_ninja(plain: Any, build_directory: str, *rest: Any, **named: Any) -> None:
+    checks, _thread.put_off = _thread.put_off, None
+
+    def run_ninja() -> None:
+        for check in checks or ():
+            check()
+        plain(build_directory, *rest, **named)
+
+    # Otherwise it is setuptools that builds, and installs what it gets.
+    return run_ninja() if checks is None else _through_cache(run_ninja, build_directory)
+
+
+def _torch_library(plain: Any, *arguments: Any, **named: Any) -> None:
+    _thread.put_off = []
+    try:
+        plain(*arguments, **named)
+    finally:
+        _thread.put_off = None
+
+
+def _torch_check(plain: Any, *arguments: Any) -> Any:
+    if _thread.put_off is None:
+        return plain(*arguments)
+    return _thread.put_off.append(functools.partial(plain, *arguments))
+
+
+def _torch_load(plain: Any, *arguments: Any, **named: Any) -> Any:
+    from graphkey._runtimes.extension.baton import in_turn
+
+    given = inspect.signature(plain).bind(*arguments, **named).arguments
+    with in_turn(given["build_directory"]):
+        return plain(*arguments, **named)
+
+
+TORCH = Patches(
+    "torch",
+    Patch(_OF_TORCH, "_jit_compile", _torch_load),
+    Patch(_OF_TORCH, "_write_ninja_file_and_build_library", _torch_library),
+    Patch(_OF_TORCH, "verify_ninja_availability", _torch_check),
+    Patch(_OF_TORCH, "get_compiler_abi_compatibility_and_version", _torch_check),
+    Patch(_OF_TORCH, "_run_ninja_build", _torch_ninja),
+)
+TVM_FFI = Patches("TVM FFI", Patch("tvm_ffi.cpp.extension", "build_ninja", _tvm_ffi_ninja))
+FLASHINFER = Patches("FlashInfer", Patch("flashinfer.jit.core", "run_ninja", _flashinfer_ninja))

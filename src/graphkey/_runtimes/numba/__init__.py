@@ -1,0 +1,1 @@
+"""Numba: functions, ufuncs, generalized ufuncs and C callbacks."""

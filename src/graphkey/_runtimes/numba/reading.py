@@ -1,0 +1,237 @@
+"""All that Numba can read while it compiles a function: code, globals, closures and overloads."""
+
+import functools
+import re
+import sys
+import types
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import dispatcher, ir, registry, targetconfig
+from numba.core import types as kinds
+from numba.core.extending import _Intrinsic
+from numba.core.typing import templates
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
+from numba.stencils.stencil import StencilFunc
+
+from graphkey._runtimes.numba import extensions, history
+from graphkey._runtimes.numba.embedding import is_found_by_name, module_in
+from graphkey.plugin import UncacheableError, hex_digest
+from graphkey.plugin.code import Opened, Reach, is_pythons_file, with_inner
+
+_LARGEST_ARRAY_BYTES = 10**6  # of a larger one, Numba compiles in the address
+# An overload's own code runs as Python, and may call these. They follow from their arguments.
+_PURE_IN_NUMPY = frozenset(
+    "can_cast issubdtype isscalar min_scalar_type promote_types result_type frombuffer".split()
+)
+_TEMPLATES = {templates.FunctionTemplate, templates.AttributeTemplate}
+# Numba fills these as it goes.
+_STATE = frozenset(
+    """_code _impl_cache _overload_cache _compiled_overloads _inline_overloads _impl_keys _depth
+    _lower_init __abstractmethods__ _abc_impl __doc__ __module__ __dict__ __weakref__
+    __firstlineno__ __static_attributes__""".split()
+)
+
+
+class Reading(Reach):
+    """Each of the program's functions gets a digest of its own, in which the others are numbers."""
+
+    def __init__(self) -> None:
+        self.objects: list[Any] = []  # the functions, dispatchers and classes that were reached
+        self.dispatchers: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        self._unit: Any = None
+        self._named: list[Any] = []
+
+    def of(self, *roots: Any) -> str:
+        """Raises UncacheableError, also if a function has changed since a compile first read it."""
+        lines, waiting, seen = [], [roots], set[int]()
+        for self._unit in waiting:
+            self._named = []
+            own = self.digest(self._unit)
+            lines.append((own, [self._number(each) for each in self._named]))
+            if type(self._unit) is types.FunctionType:
+                _check_unchanged(self._unit, (own, [*map(id, self._named)]))
+            waiting += [each for each in self._named if id(each) not in seen]
+            seen.update(map(id, self._named))
+        return hex_digest(ascii(lines).encode())
+
+    def is_own_module(self, name: str) -> bool:
+        return name.partition(".")[0] in ("numba", "llvmlite", "numpy")
+
+    def is_own_file(self, file: str) -> bool:
+        return file.startswith(extensions.OWN_FOLDERS)
+
+    def at(self, module: str, path: tuple[str, ...]) -> Any:
+        """What is there now, which may be a setting of Numba's."""
+        value: Any = sys.modules.get(module)
+        for name in path:
+            if not isinstance(value, types.ModuleType):
+                break
+            value = vars(value).get(name)
+        return ".".join((module, *path)), value
+
+    def followed(self, value: Any, use: Any) -> Any:
+        if isinstance(value, types.ModuleType) and value.__name__ == "random":
+            return iter([self.at("random", use.attributes)])
+        return super().followed(value, use)
+
+    def opened(self, value: Any) -> Opened | None:
+        kind = type(value)
+        if kind is types.FunctionType and not self._is_installed(value):
+            return self._unit_of(value)
+        if value is numba.set_num_threads:
+            return f"set_num_threads, up to {numba.config.NUMBA_NUM_THREADS}", []
+        if isinstance(value, dispatcher.Dispatcher):
+            return self._dispatcher(value)
+        if isinstance(value, kinds.Type):
+            return self._type(value)
+        if isinstance(value, type):
+            return self._kind(value)
+        if isinstance(value, np.ndarray):
+            return _array(value)
+        if isinstance(value, np.dtype):
+            return f"dtype {value!r} {value.descr} {value.isalignedstruct}", []
+        if kind is UFuncDispatcher:
+            return "elements", [value.py_func, value.targetoptions, declared(value.locals)]
+        if kind is StencilFunc:
+            return _stencil(value)
+        if kind in (DUFunc, GUFunc):
+            return _ufunc(value)
+        if kind in _HOLDERS:
+            return kind.__name__, [
+                extensions.of_function(value),
+                *(getattr(value, n) for n in _HOLDERS[kind]),
+            ]
+        if isinstance(value, targetconfig.TargetConfig):
+            return f"flags {value.summary()}", []
+        return self._token(value) if callable(value) else None
+
+    def _number(self, value: Any) -> int:
+        if id(value) not in self._numbers:
+            self._numbers[id(value)] = len(self.objects)
+            self.objects.append(value)
+        return self._numbers[id(value)]
+
+    def _is_installed(self, function: Any) -> bool:
+        file = function.__code__.co_filename
+        return self.is_own_file(file) or is_pythons_file(file)
+
+    def _unit_of(self, function: Any) -> Opened:
+        if function is not self._unit:
+            self._named.append(function)
+            return f"function {len(self._named)}", []
+        label, parts = self.function(function)
+        # An exception that it raises has its name, its file and the line.
+        code = function.__code__
+        file = module_in(code.co_filename) or code.co_filename
+        lines = [(each.co_firstlineno, each.co_linetable) for each in with_inner(code)]
+        where = f"{function.__module__} {function.__qualname__} {file} {lines}"
+        return f"{label} {where}", [*parts, extensions.of_function(function)]
+
+    def _dispatcher(self, value: Any) -> Opened:
+        if type(value) is not registry.CPUDispatcher:
+            raise UncacheableError(f"it calls a `{type(value).__name__}`")
+        if id(value) not in self._numbers:
+            self._number(value)
+            self.dispatchers.append(value)
+        is_known = value.py_func in history.first_seen or self._is_installed(value.py_func)
+        if value.overloads and not is_known:
+            raise UncacheableError(f"`{value.__name__}` was compiled before graphkey was installed")
+        how = [value.targetoptions, declared(value.locals), value._compiler.pipeline_class]
+        return "dispatcher", [value.py_func, *how]
+
+    def _type(self, value: Any) -> Opened:
+        if "jitclass" in value.name or isinstance(value, kinds.DeferredType):
+            raise UncacheableError("it uses a `jitclass`, whose type is this process's own")
+        if isinstance(value, kinds.Dispatcher):
+            return "type", [type(value), value.dispatcher]
+        if isinstance(value, kinds.Function | kinds.BoundFunction):
+            return "type", [type(value), value.typing_key]
+        state = {
+            name: part
+            for name, part in vars(value).items()
+            if name not in _STATE
+            and not isinstance(getattr(type(value), name, None), functools.cached_property)
+        }
+        name = re.sub(r"0x[0-9a-f]+", "", state.pop("name"))
+        return f"type {name}", [
+            type(value),
+            *(part for pair in sorted(state.items()) for part in pair),
+        ]
+
+    def _kind(self, value: Any) -> Opened | None:
+        if not _TEMPLATES.isdisjoint(value.__mro__) and not is_found_by_name(value):
+            members = {name: part for name, part in vars(value).items() if name not in _STATE}
+            return "template", [*value.__bases__, members]
+        if not (self.is_own_module(value.__module__) or value.__module__ == "builtins"):
+            if "class_type" in vars(value):
+                return self._type(value.class_type)
+            if not is_found_by_name(value):  # compiled code finds a class again by its name
+                raise UncacheableError(f"the class `{value.__qualname__}` is not in a module")
+            self._number(value)
+        return None
+
+    def _token(self, value: Any) -> Opened | None:
+        """Numba does not run such a function. It has an implementation of its own for it."""
+        home, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", None)
+        is_typed = registry.cpu_target.typing_context._lookup_global(value) is not None
+        is_numpys = home.partition(".")[0] == "numpy" or type(value) is np.ufunc
+        if name and (is_typed or (is_numpys and name in _PURE_IN_NUMPY)):
+            if "<locals>" not in getattr(value, "__qualname__", ""):
+                return f"{type(value).__name__} {home} {getattr(value, '__qualname__', name)}", []
+        elif is_numpys and name:
+            raise UncacheableError(f"it calls `numpy.{name}`, which cannot be followed")
+        return None
+
+
+_HOLDERS = {
+    _Intrinsic: ("_name", "_defn", "_prefer_literal", "_ctor_kwargs"),
+    templates.Signature: ("return_type", "args", "recvr"),
+}
+
+
+def declared(variables: dict[str, Any]) -> list[Any]:
+    """The types of a function's `locals`. A compile adds the names that it makes up."""
+    return [part for pair in variables.items() if pair[0].isidentifier() for part in pair]
+
+
+def _stencil(value: Any) -> Opened:
+    """It took its globals when it was defined."""
+    steps = (step for block in value.kernel_ir.blocks.values() for step in block.body)
+    taken = (getattr(step, "value", None) for step in steps)
+    held = [each.value for each in taken if isinstance(each, ir.Global | ir.FreeVar)]
+    return "stencil", [value.kernel_ir.func_id.func, value.mode, value.options, *held]
+
+
+def _array(value: Any) -> Opened:
+    if (
+        value.nbytes > _LARGEST_ARRAY_BYTES
+        or value.dtype.hasobject
+        or type(value) not in (np.ndarray, np.recarray)
+    ):
+        raise UncacheableError("it reads a global array by its address")
+    layout = f"{value.shape} {value.strides} {value.flags.aligned} {type(value).__name__}"
+    return f"array {layout} {hex_digest(value.tobytes())}", [value.dtype]
+
+
+def _ufunc(value: Any) -> Opened:
+    """A call takes any loop that it already has, if the arguments can be cast to that."""
+    if type(value) is DUFunc:
+        return f"ufunc {value.types} {value._frozen} {value.identity}", [value._dispatcher]
+    builder = value.gufunc_builder
+    label = f"gufunc {value.ufunc and value.types} {value._frozen} {builder.signature}"
+    return label, [builder.nb_func, builder.targetoptions, builder.writable_args]
+
+
+def _check_unchanged(function: Any, now: object) -> None:
+    if (before := history.first_seen.setdefault(function, now)) != now:
+        why = (
+            "has code that is not cached"
+            if before is None
+            else "reads something that changed after it was compiled"
+        )
+        raise UncacheableError(f"`{function.__qualname__}` {why}")

@@ -1,0 +1,1 @@
+"""Triton: its kernels, what its autotuner chose, and its native helper modules."""

@@ -1,0 +1,107 @@
+"""One kernel's compile as a job. Its value is Triton's `CompiledKernel`."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from triton import knobs
+from triton.compiler import ASTSource, CompiledKernel, make_backend
+from triton.runtime import cache, driver
+
+from graphkey._runtimes.triton import building, key
+from graphkey.plugin import (
+    Draft,
+    Entry,
+    Job,
+    Key,
+    Manifest,
+    Outcome,
+    OwnError,
+    Reason,
+    Subject,
+    UncacheableError,
+    Verdict,
+    carry,
+    temporary_folder,
+)
+from graphkey.plugin.triton import is_inductors
+
+
+class KernelJob(Job[Any]):
+    numerous = True
+    write_down = carry
+
+    def __init__(self, call: Callable[[], Any], given: dict[str, Any]) -> None:
+        """`given` holds the arguments of `triton.compile`, by name."""
+        self._call, self._given, self._source = call, given, given["src"]
+        if not isinstance(self._source, ASTSource):
+            raise UncacheableError("it is compiled from a file of intermediate code")
+        self.subject = Subject(self._source.name, "triton")
+
+    def key(self) -> Key:
+        source, given = self._source, self._given
+        self._target = given.get("target") or driver.active.get_current_target()
+        asked = dict(given.get("options") or {}, **source.parse_options())
+        self._options = make_backend(self._target).parse_options(asked)
+        source.hash()  # which notes the globals that each launch checks, and may refuse one
+        self._key = key.of_a_kernel(source, self._target, self._options, given.get("_env_vars"))
+        return self._key
+
+    def build(self, draft: Draft) -> Any:
+        active = key.active_target()
+        kernel = draft.value = self._compile(draft.scratch)
+        files = {name: Path(path).read_bytes() for name, path in kernel.metadata_group.items()}
+        self._place(kernel, files)
+        if key.active_target() not in (active, self._target):
+            raise UncacheableError("its compile asked for the card, which is not its target")
+        for name, data in files.items():
+            if name.endswith(".json"):  # it has the libraries' paths
+                data = json.dumps(json.loads(data) | {"extern_libs": None}).encode()
+            (draft.folder / name).write_bytes(data)
+        draft.details |= {"hash": kernel.hash, "files": list(files)}
+        return kernel
+
+    def load(self, entry: Entry) -> Any:
+        began, details = time.perf_counter(), entry.manifest.details
+        group = {name: entry.file(name) for name in details["files"]}
+        kernel = CompiledKernel(self._source, group, details["hash"])
+        libraries = list(map(list, self._options.extern_libs))
+        kernel.metadata = kernel.metadata._replace(extern_libs=libraries)
+        if is_inductors(self._source.fn):
+            self._place(kernel, {name: Path(path).read_bytes() for name, path in group.items()})
+        if listener := knobs.compilation.listener:
+            times = knobs.CompileTimes(int((time.perf_counter() - began) * 1e6), [], 0)
+            told = {"metadata": kernel.metadata._asdict(), "metadata_group": kernel.metadata_group}
+            listener(src=self._source, **told, times=times, cache_hit=True)
+        return kernel
+
+    def verify(self, entry: Entry) -> Verdict:
+        [name] = (name for name in entry.manifest.files if name.endswith(".cubin"))
+        with temporary_folder() as folder:
+            same = self._compile(folder).kernel == Path(entry.file(name)).read_bytes()
+        return Verdict(same, "Triton now compiles it to other code")
+
+    def differences(self, old: Manifest, new: Key) -> list[Reason]:
+        return key.explained(old.key, new.components)
+
+    def summed_up(self, own: Outcome[Any], inner: Sequence[Outcome[Any]]) -> Outcome[Any] | None:
+        """Inductor's kernels are part of a graph's start, also in its worker processes."""
+        return None if is_inductors(self._source.fn) else own
+
+    def _compile(self, folder: Path) -> Any:
+        before, building.thread.folder = building.thread.folder, building.Folder(self._key, folder)
+        try:
+            return self._call()
+        except Exception as error:
+            raise OwnError(error) from None
+        finally:
+            building.thread.folder = before
+
+    def _place(self, kernel: Any, files: dict[str, bytes]) -> None:
+        """Inductor reads a kernel from Triton's folder. Its name there follows from our key."""
+        manager = cache.get_cache_manager(kernel.hash)
+        kernel.metadata_group = {name: manager.put(data, name) for name, data in files.items()}
+        [told] = (name for name in files if name.endswith(".json"))
+        manager.put_group(told, kernel.metadata_group)

@@ -1,0 +1,121 @@
+"""The keys of a kernel, of a tuning and of a helper module."""
+
+import os
+import sysconfig
+from collections.abc import Mapping
+from typing import Any
+
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.runtime import driver
+
+from graphkey.plugin import (
+    Key,
+    Reason,
+    UncacheableError,
+    differences,
+    file_digest,
+    hex_digest,
+    option_text,
+)
+from graphkey.plugin import triton as installed
+from graphkey.plugin.code import NO_TOOLCHAIN, c_library, code_digest, python_abi, toolchain
+
+# These include only Triton's headers, Python's and the system's.
+_HELPERS = ("cuda_utils", "__triton_launcher")
+_PLAIN_FLAGS = ("-D", "-O", "-W", "-std=")
+
+
+def of_a_kernel(source: Any, target: Any, options: Any, variables: Any) -> Key:
+    chosen = dict(vars(options))
+    if chosen.get("ir_override") or chosen.get("instrumentation_mode"):
+        raise UncacheableError("its code is replaced or instrumented")
+    libraries = {name: installed.file_text(path) for name, path in chosen.pop("extern_libs")}
+    variables = get_cache_invalidating_env_vars() if variables is None else variables
+    components = {
+        "code": installed.kernel_digest((type(source), source.fn, source.constants)),
+        "inputs": _digest(list(source.signature.items()), sorted(source.attrs.items())),
+        **{f"option {name}": option_text(value) for name, value in chosen.items()},
+        "option libraries": _digest(sorted(libraries.items())),
+        "option variables": _digest(sorted(variables.items())),
+        **_triton(target),
+    }
+    if (active := active_target()) not in (None, target):  # parts of the language ask the card
+        components["target present"] = str(active.arch)
+    return Key(components, {"name": source.name})
+
+
+def of_a_tuning(tuner: Any, kernel: Any, tuning_key: Any, configs: Any, given: Any) -> Key:
+    """Triton tunes at a key's first call, so the constants of that call count too."""
+    constants = {each.name: given.get(each.name) for each in kernel.params if each.is_constexpr}
+    card = driver.active.utils.get_device_properties(driver.active.get_current_device())
+    timer = getattr(tuner._do_bench, "__code__", None)
+    components = {
+        "code": installed.kernel_digest(kernel),
+        "inputs": installed.kernel_digest((tuning_key, constants)),
+        "option configs": installed.kernel_digest([each.all_kwargs() for each in configs]),
+        "option reset_to_zero": option_text(tuner.reset_to_zero),
+        "option restore_value": option_text(tuner.restore_value),
+        "option timer": _digest(timer and code_digest(timer), tuner.num_warmups, tuner.num_reps),
+        "target card": " ".join(f"{name} {value}" for name, value in sorted(card.items())),
+        **_triton(driver.active.get_current_target()),
+    }
+    return Key(components, {"name": f"the tuning of {kernel.__name__}"})
+
+
+def of_a_helper(given: Mapping[str, Any]) -> Key:
+    flags, language = given["ccflags"], given.get("language", "c")
+    is_own = (os.path.realpath(each).startswith(_own()) for each in given["include_dirs"])
+    if knobs.build.impl or knobs.build.backend_dirs or not all(is_own):
+        raise UncacheableError("it is built by the program's function, or with its headers")
+    if not all(flag.startswith(_PLAIN_FLAGS) and "," not in flag for flag in flags):
+        raise UncacheableError("it is built with flags that may name files")
+    if given["name"] not in _HELPERS:
+        raise UncacheableError("it is not one of Triton's own")
+    asked = os.environ.get("CC" if language == "c" else "CXX")
+    usual = ("gcc", "clang") if language == "c" else ("g++", "clang++")
+    components = {
+        "helper": f"{given['name']} {file_digest(given['src'])}",
+        "option flags": _digest(flags, given["libraries"], language),
+        "toolchain": toolchain(*([asked] if asked else usual), language=language) or NO_TOOLCHAIN,
+        **installed.build(),
+        **{f"target {name}": text for name, text in (python_abi() | c_library()).items()},
+        "target system": sysconfig.get_platform(),
+    }
+    return Key(components, {"name": given["name"]})
+
+
+def active_target() -> Any:
+    """None until the program has used its card, as asking would start the driver."""
+    return driver._active and driver._active.get_current_target()
+
+
+def explained(old: Mapping[str, str], new: Mapping[str, str]) -> list[Reason]:
+    found = differences(*({n: t for n, t in key.items() if n not in _VAGUE} for key in (old, new)))
+    return found + [reason for name, reason in _VAGUE.items() if old.get(name) != new.get(name)]
+
+
+_VAGUE = {
+    "code": Reason("architecture", "its code, a constant or a global that it reads changed"),
+    "inputs": Reason("shapes", "it is called with other arguments"),
+}
+
+
+def _triton(target: Any) -> dict[str, str]:
+    if target.backend != "cuda":
+        raise UncacheableError(
+            f"only kernels for CUDA are cached, and this is for {target.backend}"
+        )
+    return {
+        **installed.build(),
+        **{f"option {name}": text for name, text in installed.settings().items()},
+        "target architecture": f"sm_{target.arch}, warps of {target.warp_size}",
+    }
+
+
+def _own() -> str:
+    return f"{os.path.realpath(installed.FOLDER)}{os.sep}"
+
+
+def _digest(*parts: Any) -> str:
+    return hex_digest(ascii(parts).encode())
