@@ -1,4 +1,6 @@
-"""Measures the rows of docs/benchmarks.md again, or only the groups that are named.
+"""Measures the programs of docs/benchmarks.md again, or else the groups that are named.
+
+Each row has graphkey, its peers, the ratio of its time to the best of theirs, and the target.
 
 python -m benchmarks [GROUP...]
 """
@@ -13,6 +15,7 @@ from pathlib import Path
 import graphkey
 from benchmarks import report
 from benchmarks.groups import GROUPS, OTHERS
+from benchmarks.harness import Start
 
 groups = {group.__name__: group for group in (*GROUPS, *OTHERS)}
 if not set(sys.argv[1:]) <= groups.keys():
@@ -32,9 +35,9 @@ with tempfile.TemporaryDirectory(prefix="graphkey-") as folder, contextlib.chdir
         CI="true",  # switches off OpenVINO's telemetry
     )
     for group in [groups[name] for name in sys.argv[1:]] or GROUPS:
-        lines = []
         for found in group():
-            lines.append(found if isinstance(found, str) else report.line(found))
-            print(lines[-1], flush=True)
-        if group in GROUPS:
-            report.write(group.__name__, lines)
+            if isinstance(found, Start):
+                report.write(found)
+                print(report.start_line(found), flush=True)
+            else:
+                print(found if isinstance(found, str) else report.line(found), flush=True)

@@ -10,37 +10,22 @@ matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "graphkey", 
 from matplotlib import pyplot  # noqa: E402
 
 COLOURS = {"no cache": "#c8c8c8", "the runtime's own cache, warm": "#808080", "graphkey": "#2b7bba"}
-# A label, the row that has the time with no cache, and the row of the runtime's own cache.
-PROGRAMS = [
-    *(
-        (name, f"{name}, a direct hit on a new machine", f"{name}, a direct hit")
-        for name in ("PyTorch embedding", "PyTorch generation", "PyTorch fine-tuning")
-    ),
-    *((name, f"{name}, a hit", f"{name}, a hit") for name in ("Flax training", "NumPyro sampler")),
-    ("piper-tts", "an unchanged program: piper", None),
-    ("onnxruntime, MiniLM", "whole process on a hit, MiniLM", None),
-]
 
 
 def draw_programs(page, path):
     lines = Path(page).read_text(encoding="utf-8").splitlines()
     cells = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    rows = [row for row in cells if len(row) == 6]
+    rows = [row for row in cells if len(row) == 7 and re.fullmatch(r"[\d.]+ s", row[1])]
 
-    def found(title, peers):
-        return next((row for row in rows if row[0] == title and re.match(peers, row[2])), None)
-
-    figure, axes = pyplot.subplots(figsize=(8, 4.4), layout="constrained")
-    for position, (_, without, with_its_own) in enumerate(PROGRAMS):
-        if plain := found(without, "no cache|cold"):
-            own = found(with_its_own, "Inductor|JAX")
-            times = [_number(cell) for cell in (plain[2], own and own[2], (own or plain)[1])]
-            for at, (time, (name, colour)) in enumerate(zip(times, COLOURS.items(), strict=True)):
-                if time:
-                    place, label = position + 0.27 * at - 0.27, name * (not position)
-                    axes.barh(place, time / times[0], 0.26, color=colour, label=label)
-                    axes.text(time / times[0] + 0.01, place, f"{time / 1000:.3g} s", va="center")
-    axes.set_yticks(range(len(PROGRAMS)), [label for label, *_ in PROGRAMS])
+    figure, axes = pyplot.subplots(figsize=(8, 0.6 + 0.5 * len(rows)), layout="constrained")
+    for position, row in enumerate(rows):
+        times = [cell and float(cell.split()[0]) for cell in row[1:4]]
+        for at, (time, (name, colour)) in enumerate(zip(times, COLOURS.items(), strict=True)):
+            if time:
+                place, label = position + 0.27 * at - 0.27, name * (not position)
+                axes.barh(place, time / times[0], 0.26, color=colour, label=label)
+                axes.text(time / times[0] + 0.01, place, f"{time:g} s", va="center")
+    axes.set_yticks(range(len(rows)), [row[0].replace("`", "") for row in rows])
     axes.set(xlim=(0, 1.15), xticks=[])
     axes.set_title("Whole programs, from launch to exit", loc="left", fontweight="bold")
     axes.invert_yaxis()
@@ -49,7 +34,3 @@ def draw_programs(page, path):
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
     pyplot.close(figure)
-
-
-def _number(cell):
-    return cell and float(re.search(r"([\d,.]+) ms", cell)[1].replace(",", ""))

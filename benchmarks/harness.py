@@ -172,6 +172,17 @@ class Row:
         return statistics.median(ours / theirs for ours, theirs in pairs)
 
 
+@dataclass
+class Start:
+    """A whole program's times, for the manual. A way that it does not have is None."""
+
+    title: str
+    cold: Contender
+    own: Contender | None  # the runtime's own cache, warm
+    local: Contender
+    fetched: Contender | None = None  # on a new machine
+
+
 def in_child(code, *arguments):
     """What needs memory is done elsewhere, as a child's peak memory starts from its parent's."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]

@@ -1,4 +1,4 @@
-"""Writes the rows into docs/benchmarks.md, and draws them."""
+"""Prints rows beside their targets, and writes the times of whole programs into the manual."""
 
 import platform
 import re
@@ -10,7 +10,6 @@ from benchmarks.harness import Amount, in_child
 from graphkey._base.resources import usable_cores
 
 DOCS = Path(__file__).parents[1] / "docs"
-HEADER = "| what | graphkey | peers | ratio | at most | met |\n|---|---|---|---|---|---|"
 
 
 def _cell(contender):
@@ -37,13 +36,24 @@ def line(row):
     return f"| {row.title} | {_cell(row.ours)} | {peers} | {_ratio(row.ratio)} | {target} | {met} |"
 
 
-def write(group, lines):
-    """Replaces what stands between the group's marks, and draws the chart again."""
-    rows, notes = ([each for each in lines if (each[0] == "|") == kind] for kind in (True, False))
+def start_line(start):
+    ways = start.cold, start.own, start.local, start.fetched
+    seconds = [
+        each and float(f"{each.median:.2g}" if each.median < 1 else f"{each.median:.1f}")
+        for each in ways
+    ]
+    cells = [f"{each} s" if each else "" for each in seconds]
+    gains = [f"{each / seconds[2]:.1f}x" if each else "" for each in seconds[:2]]
+    return f"| {' | '.join([start.title, *cells, *gains])} |"
+
+
+def write(start):
+    """Replaces the program's row, and draws the chart again."""
     page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
-    for mark, text in ((group, "\n".join([HEADER, *rows, "", *notes])), ("machine", _machine())):
-        before, start, rest = page.partition(f"<!-- {mark} -->\n")
-        page = f"{before}{start}{text.rstrip()}\n\n{rest[rest.index('<!-- end -->') :]}"
+    page = re.sub(
+        rf"(?m)^\| {re.escape(start.title)} \|.*", lambda _: start_line(start), page, count=1
+    )
+    page = re.sub(r"(?m)^Measured on .*", lambda _: _machine(), page)
     (DOCS / "benchmarks.md").write_text(page, encoding="utf-8")
     drawing = "import sys, benchmarks.charts as c; c.draw_programs(*sys.argv[1:])"
     in_child(drawing, DOCS / "benchmarks.md", DOCS / "programs.svg")
@@ -51,7 +61,7 @@ def write(group, lines):
 
 def _machine():
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = "torch transformers jax numpyro flax onnxruntime openvino"
+    packages = "torch transformers jax numba onnxruntime"
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages.split())
     return (
         f"Measured on {usable_cores()} cores of {cpu[1] if cpu else platform.machine()}, "

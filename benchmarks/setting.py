@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from benchmarks.harness import Call, in_child
+from benchmarks.harness import Call, Script, in_child, race
 
 PROGRAMS = Path(__file__).with_name("programs")
 RUN = [Path(sys.executable).with_name("graphkey"), "run", sys.executable]
@@ -102,6 +102,38 @@ def signing():
         "GRAPHKEY_SIGNING_KEY": "graphkey.key",
         "GRAPHKEY_TRUSTED_KEYS": "graphkey.pub",
     }
+
+
+def five_ways(program, variable, rounds, without_tools=None, **env):
+    """Cold, a miss, the runtime's warm cache, a hit, and a hit on a new machine, which all agree.
+
+    `variable` names the runtime's own folder. The new machine has a signed remote on loopback.
+    """
+    emptying("theirs", "ours", "cache")()
+
+    def script(name, own, *arguments, empty=(), **more):
+        own = {variable: os.path.abspath(own)}
+        return Script(
+            name, [*arguments, PROGRAMS / program], emptying(*empty), env=env | own | more
+        )
+
+    with s3_environment() as aws:
+        remote = aws | signing() | {"GRAPHKEY_REMOTE": f"s3://models/{Path(program).stem}"}
+        first = script("no cache", "theirs"), script("graphkey", "ours", *RUN, **remote)
+        cold, miss = race(*first, rounds=1, warm_up=0)
+        new = remote | {"GRAPHKEY_DIR": "new"} | (without_tools or {})
+        strictly = [*RUN[:2], "--strict", RUN[2]]
+        script("graphkey", "bare", *strictly, empty=["new", "bare"], **new).once()
+        warm, hit, fetched = race(
+            script("its own cache, warm", "theirs"),
+            script("graphkey", "ours", *RUN),
+            script("graphkey", "bare", *RUN, empty=["new", "bare"], **new),
+            rounds=rounds,
+            warm_up=0,
+        )
+    everyone = cold, miss, warm, hit, fetched
+    assert all(each.printed[0]["answer"] == cold.printed[0]["answer"] for each in everyone)
+    return everyone
 
 
 def wait_for_builds(cache):

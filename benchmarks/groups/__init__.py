@@ -2,9 +2,11 @@
 
 from benchmarks.groups.clients import clients, launcher
 from benchmarks.groups.compilers import iree, openvino
+from benchmarks.groups.extensions import flashinfer, load_inline
 from benchmarks.groups.identity import fingerprints, paddle
 from benchmarks.groups.jax import jax, small_entries
 from benchmarks.groups.limits import crowded, portable
+from benchmarks.groups.numba import librosa, umap
 from benchmarks.groups.onnxruntime import remote, sessions, store
 from benchmarks.groups.pytorch import (
     embedding,
@@ -16,22 +18,16 @@ from benchmarks.groups.pytorch import (
     tiny_functions,
 )
 from benchmarks.groups.tools import dedup, scaling
+from benchmarks.groups.triton import on_a_gpu, triton
 from benchmarks.groups.weights import large, shared
 
-# Their rows are in the manual.
+# Their programs are in the manual.
 GROUPS = (
-    embedding,
-    generation,
-    fine_tuning,
-    jax,
-    small_entries,
-    sessions,
-    store,
-    openvino,
-    clients,
-)
-# These only print their rows, and run when they are named.
+    embedding, generation, fine_tuning, llama, lora, jax, triton, load_inline, flashinfer, umap,
+    librosa, sessions, clients,
+)  # fmt: skip
+# These run when they are named.
 OTHERS = (
     modules, fingerprints, crowded, shared, large, portable, dedup, scaling, iree, remote, paddle,
-    launcher, llama, lora, tiny_functions,
+    launcher, tiny_functions, small_entries, store, openvino, on_a_gpu,
 )  # fmt: skip

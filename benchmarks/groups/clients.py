@@ -1,6 +1,6 @@
 """Whole programs that nobody changed, under `graphkey run`."""
 
-from benchmarks.harness import Program, Row, in_child, race
+from benchmarks.harness import Program, Row, Start, in_child, race
 from benchmarks.setting import PROGRAMS, RUN, real
 
 
@@ -21,7 +21,7 @@ def clients():
         ("fastembed", 1 / 1.2, 5),
         ("rapidocr", None, 2),
     ):
-        yield _client(client, most, rounds)
+        yield from _client(client, most, rounds)
 
 
 def _client(client, most, rounds):
@@ -31,4 +31,5 @@ def _client(client, most, rounds):
     us, plain = race(
         Program("graphkey run", [*RUN, *program]), Program("no cache", program), rounds=rounds
     )
-    return Row(f"an unchanged program: {client}", us, [plain], most)
+    yield Row(f"an unchanged program: {client}", us, [plain], most)
+    yield Start(f"onnxruntime: {client}", plain, None, us)

@@ -3,7 +3,7 @@
 import importlib.util
 import os
 
-from benchmarks.harness import Call, Program, Row, Script, in_child, race
+from benchmarks.harness import Call, Program, Row, Script, Start, in_child, race
 from benchmarks.setting import PROGRAMS, RUN, delayed, emptying, s3_environment, signing
 
 _SMALL = """
@@ -47,11 +47,16 @@ def _program(path, title, aws, slow):
     ]
     hit, own_hit, fetched = race(*hits, rounds=3, warm_up=0)
     assert len({each.printed[0]["answer"] for each in (plain, miss, *hits)}) == 1
-    yield Row(f"{title}, a hit", hit, [plain])
+    yield Start(f"JAX: {title}", plain, own_hit, hit, fetched)
     yield Row(f"{title}, a hit", hit, [own_hit], 1.15)
     yield Row(f"{title}, a miss", miss, [own_miss], 1.3)
     hit.name = "a local hit"
-    yield Row(f"{title}, a new machine, S3 at 30 ms", fetched, [hit], 1.6)
+    yield Row(
+        f"{title}, a new machine, S3 at 30 ms, after the imports",
+        fetched["last"],
+        [hit["last"]],
+        1.6,
+    )
     if importlib.util.find_spec("s3fs"):
         own = _own(f"s3://models/own-{path.stem}")
         script("JAX's own cache", **own, **aws).once()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Call, Contender, FirstCall, Program, Row, in_child, race
+from benchmarks.harness import Call, Contender, FirstCall, Program, Row, Start, in_child, race
 from benchmarks.setting import (
     FEEDS,
     TITLES,
@@ -61,6 +61,7 @@ def sessions():
         )
         yield Row(f"whole process on a hit, {title}", us, [script], 1.15)
         yield Row(f"whole process on a hit, {title}", us, [slow], 1)
+        yield Start(f"onnxruntime: a session on {title}", slow, script, us)
         measured = Contender("measured", seconds=[slow.median - us.median])
         said = Contender("graphkey", seconds=[_said_to_be_saved(path) for _ in range(5)])
         yield Row(f"`seconds_saved`, {title}", said, [measured], 1.3, either_way=True)

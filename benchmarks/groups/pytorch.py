@@ -7,7 +7,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Contender, FirstCall, Row, Script, in_child, race
+from benchmarks.harness import Contender, FirstCall, Row, Script, Start, in_child, race
 from benchmarks.setting import PROGRAMS, RUN, emptying, s3_environment, signing, wait_for_builds
 
 # PyTorch's own way to another machine, around a program that is not changed.
@@ -17,6 +17,11 @@ open("artifacts", "wb").write(torch.compiler.save_cache_artifacts()[0])"""
 _LOADING = """import runpy, sys, torch
 torch.compiler.load_cache_artifacts(open("artifacts", "rb").read())
 runpy.run_path(sys.argv[1])"""
+_TITLES = {
+    "embedding": "MiniLM embeds",
+    "generation": "DistilGPT2 generates",
+    "fine_tuning": "MiniLM is fine-tuned",
+}
 _LOADED = """
 import torch
 from tests.support.torch_models import fine_tune, real_module
@@ -38,8 +43,9 @@ def fine_tuning():
     yield from _program("fine_tuning", 1 / 2)
 
 
-def llama():
-    yield from _beside_eager("llama", "A Llama's `generate`", 1 / 6)
+def llama(device="cpu", most=1 / 6):
+    os.environ["DEVICE"] = device
+    yield from _beside_eager("llama", "a tiny Llama's `generate`", most)
 
 
 def lora():
@@ -58,14 +64,22 @@ def tiny_functions():
 
 
 def _beside_eager(name, title, most):
-    path, env = PROGRAMS / f"{name}.py", _inductor("theirs") | {"TRANSFORMERS_VERBOSITY": "error"}
+    path, env = (
+        PROGRAMS / f"{name}.py",
+        _inductor(f"{name}-own") | {"TRANSFORMERS_VERBOSITY": "error"},
+    )
+    ours = {"env": env | {"GRAPHKEY_DIRECT": "1"}}
+    [cold] = race(Script("cold `torch.compile`", [path], env=env), rounds=1, warm_up=0)
+    Script("graphkey", [*RUN, path], **ours).once()
     direct, warm, eager = race(
-        Script("graphkey", [*RUN, path], env=env | {"GRAPHKEY_DIRECT": "1"}),
+        Script("graphkey", [*RUN, path], **ours),
         Script("Inductor's warm cache", [path], env=env),
         Script("eager", [path, "eager"], env=env),
         rounds=3,
+        warm_up=0,
     )
     assert direct.printed[0]["answer"] == warm.printed[0]["answer"]
+    yield Start(f"PyTorch: {title}", cold, warm, direct)
     yield Row(f"{title}, a direct hit, from the loaded model", direct["last"], [warm["last"]], most)
     yield Row(f"{title}, a direct hit", direct, [eager], 1.15)
 
@@ -115,7 +129,7 @@ def _program(name, most_directly):
             script("graphkey", *RUN, GRAPHKEY_DIRECT="1"),
             script("graphkey", *RUN, **new),
             script("graphkey", *RUN, GRAPHKEY_DIRECT="1", **new),
-            rounds=5,
+            rounds=3,
             warm_up=0,
         )
     everyone = cold, miss, carried, warm, hit, direct, fetched, fetched_directly
@@ -124,6 +138,7 @@ def _program(name, most_directly):
     for each in everyone:
         answers = each.printed[0]["answer"], cold.printed[0]["answer"]
         assert agree(*answers), (each.name, *answers)
+    yield Start(f"PyTorch: {_TITLES[name]}", cold, warm, direct, fetched_directly)
     yield Row(
         f"{title}, a direct hit, from the loaded model",
         direct["last"],
@@ -154,7 +169,7 @@ def _program(name, most_directly):
     without = "import graphkey; c = graphkey.Cache(); [c.remove(e.key) for e in c.entries() if 'trace of' in e.components]"
     searching = script("graphkey", *RUN, GRAPHKEY_DIRECT="1")
     searching.before = lambda: in_child(without)
-    _, tracing = race(searching, script("without direct mode", *RUN), rounds=7, warm_up=0)
+    _, tracing = race(searching, script("without direct mode", *RUN), rounds=3, warm_up=0)
     yield Row(
         f"{title}, direct mode with no candidate, from the loaded model",
         searching["last"],

@@ -1,6 +1,7 @@
 """NumPyro's NUTS on a hierarchical model."""
 
 import json
+import time
 
 import jax
 import numpy as np
@@ -17,6 +18,8 @@ def model(seen):
         numpyro.sample("seen", distributions.Normal(effect, 3), obs=seen)
 
 
+began = time.perf_counter()
 sampler = MCMC(NUTS(model), num_warmup=200, num_samples=200, progress_bar=False)
 sampler.run(jax.random.key(0), np.linspace(-10, 20, 8))
-print(json.dumps({"answer": sampler.get_samples()["centre"].mean().item()}))
+answer = sampler.get_samples()["centre"].mean().item()
+print(json.dumps({"answer": answer, "last": time.perf_counter() - began}))

@@ -1,6 +1,7 @@
 """Twenty steps of a small transformer in Flax."""
 
 import json
+import time
 
 import jax
 import numpy as np
@@ -29,9 +30,10 @@ def step(weights, state, tokens):
     return optax.apply_updates(weights, updates), state, value
 
 
+began = time.perf_counter()
 tokens, optimizer = np.arange(64).reshape(4, 16), optax.adamw(1e-3)
 weights = Model().init(jax.random.key(0), tokens)
 state = optimizer.init(weights)
 for _ in range(20):
     weights, state, value = step(weights, state, tokens)
-print(json.dumps({"answer": value.item()}))
+print(json.dumps({"answer": value.item(), "last": time.perf_counter() - began}))

@@ -67,7 +67,10 @@ def _of_nvcc(path: str, language: str, stamp: Stamp, environment: object) -> str
     files = [path, *(inner + name for name in _BESIDE_NVCC), *(f"{top}/{n}" for n in _IN_NVVM)]
     found = [os.path.isfile(file) and _word(file) for file in files]
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_READ_BY_NVCC))
-    return hex_digest(ascii((found, variables)).encode())
+    flags = [
+        word for line in lines for word in line.split() if word[0] == "-" and os.sep not in word
+    ]
+    return hex_digest(ascii((found, flags, variables)).encode())
 
 
 def _said(*command: str) -> list[str]:

@@ -144,6 +144,9 @@ for text in ("no_such_name", '#include "no_such.h"'):
 @pytest.mark.slow
 def test_cuda_code_is_cached_for_the_card_that_it_names(tmp_path):
     code = """
+import re, subprocess
+said = subprocess.run("nvcc --dryrun -c -x cu /dev/null".split(), capture_output=True, text=True).stderr
+os.environ["CUDA_HOME"] = re.search("_HERE_=(.*)/bin", said)[1]
 write("source/a.cu", '__global__ void one(int* x) { *x = 1; }\\nextern "C" int answer() { return 5; }')
 for card in ("9.0", "9.0", "8.0"):
     os.environ["TVM_FFI_CUDA_ARCH_LIST"] = card
