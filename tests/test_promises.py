@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import graphkey
-from graphkey import plugin
+from graphkey import _support, plugin
 from graphkey._cli import main
 from tests.support import pinned
 from tests.support.models import factor_of, save_scaler, scaler
@@ -188,7 +188,7 @@ def test_an_index_leads_to_its_candidate(kept_in, cache_dir, monkeypatch):
         graphkey.Cache().import_bundle(stored / "bundle.tar")
     else:
         monkeypatch.setenv("GRAPHKEY_REMOTE", str(stored / "remote"))
-    cache = plugin.ProcessCache.of(plugin.Settings.load())
+    cache = _support.ProcessCache.of(_support.Settings.load())
     [(key, when)] = cache.candidates(plugin.Key({"trace of": "kept"}, {}))
     found = Path(cache.entry(key).file("artifact")).read_bytes()
     assert (when, found) == ({"sizes": [1, 2]}, b"found by an index\n")

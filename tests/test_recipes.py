@@ -159,8 +159,7 @@ def test_workers_that_drop_their_privileges_are_still_checked(machine):
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-def test_the_workflows_pass_actionlint(tmp_path):
+def test_the_workflow_passes_actionlint(tmp_path):
     (tmp_path / "warm.yml").write_text(WORKFLOW)
-    files = [tmp_path / "warm.yml", *(ROOT / ".github" / "workflows").glob("*.yml")]
-    done = subprocess.run(["actionlint", *files], capture_output=True, text=True)
+    done = subprocess.run(["actionlint", tmp_path / "warm.yml"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -227,7 +227,7 @@ class Cache:
         from graphkey._store import housekeeping
 
         with self._store() as store:
-            return housekeeping.verify(store, dry_run=dry_run)
+            return housekeeping.check_all(store, dry_run=dry_run)
 
     def clear(self) -> Removal:
         """Remove every entry, hint and counter."""

@@ -3,7 +3,6 @@
 import hashlib
 import http.server
 import json
-import os
 import shutil
 
 import numpy as np
@@ -59,8 +58,6 @@ def test_one_bad_file_does_not_stop_the_rest(tmp_path):
 @pytest.fixture
 def hub(tmp_path):
     """The variables that lead huggingface_hub to a server with the files of a folder."""
-    if os.name == "nt":
-        pytest.skip("these downloads hang under Wine")
     root = tmp_path / "served"
 
     class Hub(http.server.BaseHTTPRequestHandler):

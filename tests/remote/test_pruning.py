@@ -15,8 +15,8 @@ REMOTE_HIT = ("hit", "remote", 2)
 
 def test_pruning_goes_through_every_page_and_spares_what_is_not_ours(remote, machine, started):
     objects = Objects(remote, 20)
-    foreign = [f"{layout.BLOBS}/mine", f"{layout.RECORDS}/README"]
-    names = [f"{layout.RECORDS}/{number:064x}" for number in range(1100)] + foreign
+    foreign = [f"{layout.BLOBS}/mine", f"{layout.MANIFESTS}/README"]
+    names = [f"{layout.MANIFESTS}/{number:064x}" for number in range(1100)] + foreign
     objects.write(dict.fromkeys(names, b"x"))
     started(machine(), scaler())
     prune = ["cache", "prune", "--remote", "--max-age"]

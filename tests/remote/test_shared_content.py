@@ -7,7 +7,7 @@ import pytest
 
 import graphkey
 from graphkey._remote.objects import Objects
-from tests.support.models import assert_runs_as_plain, disk_bytes, layers, scaler
+from tests.support.models import assert_runs_as_plain, disk_bytes, layers
 
 MATRIX = 256 * 256 * 4
 
@@ -87,10 +87,3 @@ def test_a_bundle_that_lacks_a_shared_file_adds_nothing(cache, machine, tmp_path
     with pytest.raises(graphkey.GraphkeyError, match="cut short"):
         (device := machine(trust_unsigned=True)).import_bundle(tmp_path / "cut.tar")
     assert device.entries() == []
-
-
-def test_a_bundle_with_nothing_to_share_is_of_format_1(cache, tmp_path):
-    cache.compile(scaler())
-    cache.export_bundle(tmp_path / "one.tar")
-    with tarfile.open(tmp_path / "one.tar") as bundle:
-        assert b'"format": 1' in bundle.extractfile("graphkey-bundle.json").read()

@@ -36,8 +36,6 @@ def finish(process, stdin=None, timeout=300):
         stdout, stderr = process.communicate(stdin, timeout=timeout)
     finally:
         process.kill()
-    # onnxruntime says this when it is imported under Wine, which has no graphics.
-    stderr = stderr.replace("Failed to create DXGI factory.\n", "")
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 

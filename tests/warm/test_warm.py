@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import graphkey
-from graphkey._warm.manifest import read_manifest
+from graphkey._warm.tasks import read_list
 from graphkey._warm.warm import warm
 from tests.support import servers
 from tests.support.models import factor_of, save_scaler, scaler
@@ -174,7 +174,7 @@ def test_a_models_options_add_to_the_files_and_no_backend_is_an_error(tmp_path):
     (manifest := tmp_path / "warm.toml").write_text(
         'options.onnxruntime = { a = 1, b = 1 }\n[[model]]\npath = "m.onnx"\noptions.onnxruntime.b = 2'
     )
-    assert [task.options for task in read_manifest(manifest)] == [{"a": 1, "b": 2}]
+    assert [task.options for task in read_list(manifest)] == [{"a": 1, "b": 2}]
     manifest.write_text('backends = []\nmodels = ["m.onnx"]')
     with pytest.raises(graphkey.GraphkeyError, match="backends is empty"):
-        read_manifest(manifest)
+        read_list(manifest)

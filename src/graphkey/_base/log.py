@@ -19,10 +19,10 @@ def warn(message: str) -> None:
     logging.getLogger("graphkey").warning("graphkey: %s", printable(message))
 
 
-def append_json(path: str, record: object) -> None:
+def append_json(path: str, event: object) -> None:
     """In one write, so that the lines of several processes do not mix."""
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
-        file.write(json.dumps(record).encode() + b"\n")
+        file.write(json.dumps(event).encode() + b"\n")
 
 
 def listed_in(variable: str) -> list[str]:

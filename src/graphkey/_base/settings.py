@@ -12,11 +12,11 @@ from graphkey._base.units import parse_flag, parse_seconds, parse_size
 
 # How `graphkey run` passes its flags on to the program's processes.
 RUN_LOG, RUN_REPORT, RUN_VERBOSE = "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT", "GRAPHKEY_RUN_VERBOSE"
-RUN_RECORD = "GRAPHKEY_RUN_RECORD"
+RUN_RECORD, RUN_PROGRESS = "GRAPHKEY_RUN_RECORD", "GRAPHKEY_RUN_PROGRESS"
 # The settings that are part of keys.
 KEYED_SETTINGS = ("namespace", "target", "share_packed")
 _PREFIX = "GRAPHKEY_"
-_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG, RUN_REPORT, RUN_VERBOSE, RUN_RECORD)
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG, RUN_REPORT, RUN_VERBOSE, RUN_RECORD, RUN_PROGRESS)
 
 
 def _path(value: Any) -> str:

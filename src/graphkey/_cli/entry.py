@@ -1,4 +1,4 @@
-"""Where the `graphkey` command starts. A plain `run` does not wait for click to be imported."""
+"""Where the `graphkey` command starts. A `run` with nothing to show does not import click."""
 
 import os
 import sys
@@ -7,7 +7,8 @@ import sys
 def main() -> None:
     words = sys.argv[1:]
     command = words[2:] if words[1:2] == ["--"] else words[1:]
-    if words[:1] == ["run"] and command and not command[0].startswith("-") and os.name != "nt":
+    is_plain = words[:1] == ["run"] and command and not command[0].startswith("-")
+    if is_plain and os.name != "nt" and not os.isatty(2):
         from graphkey._hooks.launching import become, hooked_environment
 
         try:  # noqa: SIM105

@@ -12,18 +12,18 @@ from graphkey._cli.output import json_flag, say, say_json, say_table, working
 
 
 @click.command()
-@click.argument("manifest", type=model_path)
+@click.argument("listing", metavar="LIST", type=model_path)
 @click.option("--scheduler", metavar="ADDRESS", help="Compile on this Dask cluster.")
 @click.option("--check", is_flag=True, help="Only report what would miss.")
 @click.option("-j", "--jobs", type=click.IntRange(1), help="Local processes at once.")
 @json_flag
-def warm(manifest: str, scheduler: str | None, check: bool, jobs: int | None, as_json: bool) -> int:
-    """Compile all that a manifest lists. Exits 1 if any failed, or with --check would miss."""
+def warm(listing: str, scheduler: str | None, check: bool, jobs: int | None, as_json: bool) -> int:
+    """Compile all that a warm-up list names. Exits 1 if any failed, or with --check would miss."""
     from graphkey._warm.warm import warm as warm_all
 
     with working("Warming") as update:
         rows = warm_all(
-            manifest,
+            listing,
             scheduler=scheduler,
             check=check,
             jobs=jobs,

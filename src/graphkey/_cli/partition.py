@@ -26,10 +26,9 @@ def supports_from(
     if sum(flag is not None for flag in (ops, exclude_ops, backend)) > 1:
         raise UsageError("give only one of --ops, --exclude-ops and --backend.")
     if backend is not None:
-        from graphkey._models.backends.protocols import Splitting, seen_as
         from graphkey._models.backends.registry import find_backend
 
-        found = seen_as(Splitting, find_backend(backend))
+        found = find_backend(backend)
         return lambda operation: found.supports(operation.domain, operation.op_type)
     if ops is not None:
         return _operator_names(ops)

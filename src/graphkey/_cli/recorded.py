@@ -1,4 +1,4 @@
-"""Makes a warm-up manifest of what a program's processes wrote down under `run --record`."""
+"""Makes a warm-up list of what a program's processes wrote down under `run --record`."""
 
 import json
 import os
@@ -11,20 +11,20 @@ import tomli_w
 from graphkey._base.atomic import output_file
 from graphkey._base.errors import UsageError, printable
 from graphkey._cli.output import counted, say
-from graphkey._cli.summary import read_records
+from graphkey._cli.summary import read_lines
 
 _HEADING = "# What a program started, from `graphkey run --record`. `graphkey warm` compiles it."
 
 
-def check_manifest_place(target: str) -> None:
+def check_list_place(target: str) -> None:
     """Before the program runs, which may be for hours."""
     folder = os.path.dirname(os.path.abspath(target))
     if os.path.isdir(target) or not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
         raise UsageError(f"{target} cannot be written. Name a file in a folder that can.")
 
 
-def write_manifest(recorded: Path, log: Path, target: str) -> None:
-    folder, lines = Path(os.path.abspath(target)).parent, read_records(recorded)
+def write_list(recorded: Path, log: Path, target: str) -> None:
+    folder, lines = Path(os.path.abspath(target)).parent, read_lines(recorded)
     found = (_with_its_files(each["table"], recorded, target) for each in lines if "table" in each)
     tables = {json.dumps(table, sort_keys=True): table for table in found}
     remarks = [
@@ -35,7 +35,7 @@ def write_manifest(recorded: Path, log: Path, target: str) -> None:
         ),
         *(
             f"left out: {e['backend']}: {e['reason']}"
-            for e in read_records(log)
+            for e in read_lines(log)
             if e["outcome"] == "unhooked"
         ),
         *(
@@ -58,7 +58,7 @@ def write_manifest(recorded: Path, log: Path, target: str) -> None:
 
 
 def _with_its_files(table: dict[str, Any], recorded: Path, target: str) -> dict[str, Any]:
-    """What the program had only in memory moves to a folder beside the manifest."""
+    """What the program had only in memory moves to a folder beside the list."""
     path, written = Path(table["path"]), Path(f"{recorded}.files")
     if not path.is_relative_to(written):
         return table

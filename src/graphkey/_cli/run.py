@@ -1,5 +1,6 @@
 """`graphkey run`."""
 
+import contextlib
 import logging
 import os
 import secrets
@@ -14,9 +15,10 @@ from types import FrameType
 import click
 
 from graphkey._base.errors import UsageError
-from graphkey._base.settings import RUN_LOG, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
-from graphkey._cli.recorded import check_manifest_place, write_manifest
-from graphkey._cli.summary import all_hit, say_summary
+from graphkey._base.settings import RUN_LOG, RUN_PROGRESS, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
+from graphkey._cli.progress import shown
+from graphkey._cli.recorded import check_list_place, write_list
+from graphkey._cli.summary import all_hit, say_each_model, say_result
 from graphkey._cli.waiting import wait_for_all
 from graphkey._hooks.launching import become, hooked_environment
 
@@ -27,7 +29,7 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "S
 @click.option("--summary", is_flag=True, help="At the end, list each model and its outcome.")
 @click.option("--report", metavar="FILE", help="Write a line of JSON for each model as it starts.")
 @click.option(
-    "--record", metavar="FILE", help="At the end, write a manifest of its models for `warm`."
+    "--record", metavar="FILE", help="At the end, write a warm-up list of its models for `warm`."
 )
 @click.option(
     "--strict",
@@ -36,6 +38,7 @@ _FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "S
 )
 @click.option("--direct", is_flag=True, help="Start PyTorch's compiled code without tracing.")
 @click.option("--wait", is_flag=True, help="At the end, wait for builds and uploads.")
+@click.option("--quiet", is_flag=True, help="Show no progress and no result on a terminal.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     command: tuple[str, ...],
@@ -45,6 +48,7 @@ def run(
     strict: bool,
     direct: bool,
     wait: bool,
+    quiet: bool,
 ) -> int:
     """Cache the compiles of an unchanged program.
 
@@ -63,14 +67,15 @@ def run(
             raise UsageError(f"{report} cannot be written: {error.strerror}.") from error
         _add(environment, RUN_REPORT, os.path.abspath(report))
     if record is not None:
-        check_manifest_place(record)
-    if not (summary or strict or record or wait) and os.name != "nt":
+        check_list_place(record)
+    shows = not quiet and os.isatty(2)
+    if not (summary or strict or record or wait or shows) and os.name != "nt":
         become(command, environment)
 
     with tempfile.TemporaryDirectory(prefix="graphkey-", ignore_cleanup_errors=True) as folder:
-        log, recorded = (Path(folder, secrets.token_hex()) for _ in range(2))
+        log, recorded, progress = (Path(folder, secrets.token_hex()) for _ in range(3))
         # A server's workers may run as another user. Only they know the names, so only they write.
-        for path in (log, recorded):
+        for path in (log, recorded, progress):
             path.touch()
             path.chmod(0o622)
         Path(f"{recorded}.files").mkdir()
@@ -79,13 +84,16 @@ def run(
         _add(environment, RUN_LOG, str(log))
         if record:
             _add(environment, RUN_RECORD, str(recorded))
-        status = _wait(
-            subprocess.Popen(command, executable=program, env=environment, close_fds=False)
-        )
+        environment |= {RUN_PROGRESS: str(progress)} if shows else {}
+        child = subprocess.Popen(command, executable=program, env=environment, close_fds=False)
+        with shown(progress) if shows else contextlib.nullcontext():
+            status = _wait(child)
         if summary:
-            say_summary(log)
+            say_each_model(log)
+        if summary or shows:
+            say_result(log)
         if record:
-            write_manifest(recorded, log, record)
+            write_list(recorded, log, record)
         if wait:
             failed = wait_for_all(as_json=False)
             status = status or failed

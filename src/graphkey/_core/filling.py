@@ -14,6 +14,7 @@ from graphkey._core.finding import Lookup, find
 from graphkey._core.job import IndexedJob, Job
 from graphkey._core.key import CONDITIONS, NO_TOOLCHAIN, TOOLCHAIN, Key
 from graphkey._core.outcome import Outcome
+from graphkey._core.progress import compiling
 from graphkey._store import locks
 from graphkey._store.attempts import attempt
 from graphkey._store.manifest import Manifest
@@ -77,7 +78,7 @@ def fetch(lookup: Lookup[T]) -> Outcome[T] | None:
 
 def _build(lookup: Lookup[T]) -> Outcome[T]:
     job, store, why = lookup.job, lookup.store, why_missing(lookup)
-    with attempt(store, lookup.own_key), Staging(store) as staging:
+    with attempt(store, lookup.own_key), Staging(store) as staging, compiling(job.subject):
         draft = Draft(staging)
         try:
             value, key = _built(lookup, draft)

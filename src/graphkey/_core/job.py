@@ -91,7 +91,7 @@ class AnyJob(ABC, Generic[T]):
         return None
 
     def write_down(self, folder: Path, key: Key, /) -> dict[str, Any] | None:
-        """A table for a warm-up manifest, by which another process can build the same entry.
+        """A table for a warm-up list, by which another process can build the same entry.
 
         Whatever else that takes goes into `folder`. None if another job speaks for this one.
         """

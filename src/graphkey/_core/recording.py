@@ -22,7 +22,7 @@ RUN_IT_ONCE = "To cache it ahead of time, run the program once where the cache i
 
 
 def record(outcome: Outcome[Any], subject: Subject, job: AnyJob[Any] | None) -> None:
-    """Adds a line with the job's table for a manifest, or with why there is none."""
+    """Adds a line with the job's table for a warm-up list, or with why there is none."""
     for path in log.listed_in(RUN_RECORD):
         line: dict[str, Any] = {"model": subject.name, "backend": subject.backend}
         try:

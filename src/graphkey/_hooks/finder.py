@@ -78,8 +78,8 @@ def _say_unhooked(name: str, reason: str) -> None:
     import json
 
     empty = {"model": None, "key": None, "tier": None, "direct": False, "program": None}
-    record = {"backend": name, "outcome": "unhooked", "reason": reason}
-    line = json.dumps({**empty, **record, "seconds": 0.0, "seconds_saved": 0.0})
+    event = {"backend": name, "outcome": "unhooked", "reason": reason}
+    line = json.dumps({**empty, **event, "seconds": 0.0, "seconds_saved": 0.0})
     tell_the_launcher(line, "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT")
 
 

@@ -47,9 +47,7 @@ def export_bundle(
 
         digests = [f["digest"] for each in entries.values() for f in each.manifest.files.values()]
         unwritten = set(digests)
-        # With nothing to leave out it is of format 1, which every release imports.
-        version = 1 if len(unwritten) == len(digests) else 2
-        index = json.dumps({"format": version, "entries": list(entries)}).encode()
+        index = json.dumps({"format": 2, "entries": list(entries)}).encode()
         add(_INDEX, io.BytesIO(index), len(index))
         for key, entry in entries.items():
             signed = trust.sign(entry, store)

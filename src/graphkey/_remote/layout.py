@@ -1,8 +1,8 @@
 """The names of a remote's objects. docs/formats.md says how writers and pruners use them."""
 
 # Format 1 keeps each entry's blobs apart. It is read and pruned, but no longer written.
-OLD_RECORDS, OLD_BLOBS = "graphkey-v1/records", "graphkey-v1/blobs"
-RECORDS, BLOBS = "graphkey-v2/records", "graphkey-v2/blobs"
+OLD_MANIFESTS, OLD_BLOBS = "graphkey-v1/records", "graphkey-v1/blobs"
+MANIFESTS, BLOBS = "graphkey-v2/records", "graphkey-v2/blobs"
 # A writer's manifest while it uploads, and a pruner's list of what it is about to delete.
 UPLOADING, DOOMED = "graphkey-v2/uploading", "graphkey-v2/doomed"
 

@@ -29,8 +29,8 @@ def prune(objects: Objects, now: float, max_age: float, *, dry_run: bool) -> Rem
 
 def _prune_shared(objects: Objects, now: float, max_age: float, dry_run: bool) -> Removal:
     blobs = {blob.name: blob.size for blob in _listed(objects, layout.BLOBS)}
-    old = [each for each in _listed(objects, layout.RECORDS) if now - each.written > max_age]
-    names = [f"{layout.RECORDS}/{record.name}" for record in old]
+    old = [each for each in _listed(objects, layout.MANIFESTS) if now - each.written > max_age]
+    names = [f"{layout.MANIFESTS}/{record.name}" for record in old]
     entries = [
         _info(record, sum(blobs.get(digest, 0) for digest in named))
         for record, named in zip(old, _digests_in(objects, names), strict=True)
@@ -59,7 +59,7 @@ def _needed(objects: Objects, now: float, without: set[str]) -> set[str]:
         if now - each.written <= layout.UPLOADING_SECONDS
     ]
     announced = _digests_in(objects, live)
-    records = {f"{layout.RECORDS}/{each.name}" for each in _listed(objects, layout.RECORDS)}
+    records = {f"{layout.MANIFESTS}/{each.name}" for each in _listed(objects, layout.MANIFESTS)}
     return set().union(*announced, *_digests_in(objects, sorted(records - without)))
 
 
@@ -74,11 +74,11 @@ def _abandoned(objects: Objects, now: float) -> list[str]:
 
 
 def _prune_format_1(objects: Objects, now: float, max_age: float, dry_run: bool) -> Removal:
-    records = {record.name: record for record in _listed(objects, layout.OLD_RECORDS)}
+    records = {record.name: record for record in _listed(objects, layout.OLD_MANIFESTS)}
     old = {key for key, record in records.items() if now - record.written > max_age}
     kept = sorted(records.keys() - old)
     named = dict(
-        zip(kept, _digests_in(objects, [f"{layout.OLD_RECORDS}/{k}" for k in kept]), strict=True)
+        zip(kept, _digests_in(objects, [f"{layout.OLD_MANIFESTS}/{k}" for k in kept]), strict=True)
     )
     doomed, sizes = [], defaultdict[str, int](int)
     for blob in _listed(objects, layout.OLD_BLOBS, f"{DIGEST_PATTERN}/{DIGEST_PATTERN}"):
@@ -92,7 +92,7 @@ def _prune_format_1(objects: Objects, now: float, max_age: float, dry_run: bool)
             doomed.append(f"{layout.OLD_BLOBS}/{blob.name}")
             sizes[key] += blob.size
     if not dry_run:
-        objects.delete([f"{layout.OLD_RECORDS}/{key}" for key in sorted(old)])
+        objects.delete([f"{layout.OLD_MANIFESTS}/{key}" for key in sorted(old)])
         objects.delete(doomed)
     entries = [_info(records[key], sizes[key]) for key in sorted(old)]
     return Removal(entries, sum(sizes.values()) + sum(records[key].size for key in old))

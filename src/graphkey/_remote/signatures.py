@@ -92,7 +92,7 @@ class Trust:
         if signature is None or store.hints.get(VERIFIED, entry.digest) == entry.manifest.digest():
             return True
         try:
-            self._verify(signature, Path(entry.folder, MANIFEST).read_bytes())
+            self._check_signature(signature, Path(entry.folder, MANIFEST).read_bytes())
         except UntrustedError:
             return False
         return True
@@ -103,13 +103,13 @@ class Trust:
         if signature != UNSIGNED and not _SIGNED.fullmatch(signature):
             raise Corrupt("its manifest has no signature line")
         if not self._takes_unsigned:
-            self._verify(signature, encoded)
+            self._check_signature(signature, encoded)
         manifest = Manifest.decode(encoded)
         if manifest.key_digest != digest:
             raise UntrustedError("it is filed under another key than its own")
         return Envelope(signature, encoded, manifest)
 
-    def _verify(self, signature: bytes, encoded: bytes) -> None:
+    def _check_signature(self, signature: bytes, encoded: bytes) -> None:
         if not (signed := _SIGNED.fullmatch(signature)):
             raise UntrustedError("it is unsigned")
         public, proof = (bytes.fromhex(part.decode()) for part in signed.groups())

@@ -78,9 +78,12 @@ class Remote:
         return f"not {activity.value} the remote {self.name} for {pause}: {error}"
 
     def find(self, digest: str) -> Offer | None:
-        places = {layout.RECORDS: layout.BLOBS, layout.OLD_RECORDS: f"{layout.OLD_BLOBS}/{digest}"}
+        places = {
+            layout.MANIFESTS: layout.BLOBS,
+            layout.OLD_MANIFESTS: f"{layout.OLD_BLOBS}/{digest}",
+        }
         flaws = []
-        found = self._objects.read([f"{records}/{digest}" for records in places])
+        found = self._objects.read([f"{folder}/{digest}" for folder in places])
         for data, blobs in zip(found, places.values(), strict=True):
             try:
                 if data is not None:
@@ -94,7 +97,7 @@ class Remote:
     def find_all(self, digests: Sequence[str]) -> list[Offer]:
         """Side by side. One that is absent, damaged or not trusted is passed over."""
         offers = []
-        found = self._objects.read([f"{layout.RECORDS}/{digest}" for digest in digests])
+        found = self._objects.read([f"{layout.MANIFESTS}/{digest}" for digest in digests])
         for digest, data in zip(digests, found, strict=True):
             with contextlib.suppress(StoreError):
                 offers += [Offer(self._trust.open(data, digest), layout.BLOBS)] if data else []
@@ -104,7 +107,9 @@ class Remote:
         """Those of its entries, or None if it has more or does not say."""
         with contextlib.suppress(RefusedError):
             return (
-                self._objects.first_names(layout.RECORDS, most) if self._objects.writable else None
+                self._objects.first_names(layout.MANIFESTS, most)
+                if self._objects.writable
+                else None
             )
         return None
 
@@ -154,13 +159,15 @@ class Remote:
         held = zip(blobs.items(), objects.sizes([*blobs]), strict=True)
         objects.upload([(b, path) for (b, (path, size)), has in held if everything or has != size])
         whole = [entry for entry in entries if entry.in_place()]
-        objects.write({f"{layout.RECORDS}/{entry.digest}": signed[entry.digest] for entry in whole})
+        objects.write(
+            {f"{layout.MANIFESTS}/{entry.digest}": signed[entry.digest] for entry in whole}
+        )
         with contextlib.suppress(RefusedError):  # a writer need not have the right to delete
             objects.delete([notice])
 
     def _upload_indexes(self, indexes: Sequence[Entry]) -> None:
         """Each is merged with the remote's, and again if another writer came in between."""
-        waiting = {f"{layout.RECORDS}/{entry.digest}": entry for entry in indexes}
+        waiting = {f"{layout.MANIFESTS}/{entry.digest}": entry for entry in indexes}
         for _ in range(_MOST_RACES):
             if not waiting:
                 return

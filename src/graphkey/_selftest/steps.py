@@ -13,7 +13,7 @@ from graphkey._api import Cache
 from graphkey._base.errors import one_line
 from graphkey._core.events import Event, subscribe
 from graphkey._core.jit import JITS, Jit, find_jit
-from graphkey._models.backends.protocols import Proving, Sampling, seen_as
+from graphkey._models.backends.backend import Backend
 from graphkey._models.backends.registry import find_backend
 from graphkey._models.caching.uncached import load_uncached
 
@@ -45,7 +45,7 @@ def _of_a_jit(name: str, device: str, step: str) -> tuple[Run, Run | None]:
 
 def _of_a_backend(name: str, device: str, step: str, folder: Path) -> tuple[Run, Run | None]:
     backend, sample = find_backend(name), _sample(step)
-    sampling = seen_as(Sampling, backend)
+    sampling = backend
     options = dict(sampling.sample_options()[device])
     options |= sampling.other_option(options) if sample["other_option"] else {}
     # A changed model takes the place of the first, which is what fools a cache that goes by paths.
@@ -55,7 +55,7 @@ def _of_a_backend(name: str, device: str, step: str, folder: Path) -> tuple[Run,
 
     def plainly() -> Any:
         job = cache._job(path, name, None, options)
-        reference = seen_as(Proving, backend).reference(job.request)
+        reference = backend.reference(job.request)
         loaded = load_uncached(job.request, backend) if reference is None else reference
         return next(iter(backend.run(job.request, loaded, {"x": _X}).values()))
 
@@ -118,10 +118,10 @@ def _describe(name: str) -> dict[str, Any]:
             "version": importlib.metadata.version(known[0]) if known else "",
         }
     backend = find_backend(name)
-    if "onnx" not in backend.formats and not hasattr(backend, "save_sample"):
+    if "onnx" not in backend.formats and type(backend).save_sample is Backend.save_sample:
         return {"error": "it has no sample in a format that it takes"}
     return {
-        "devices": list(seen_as(Sampling, backend).sample_options()),
+        "devices": list(backend.sample_options()),
         "version": backend.version(),
     }
 

@@ -44,8 +44,8 @@ class Removal:
     stuck: list[EntryInfo] = field(default_factory=list)
 
 
-def verify(store: Store, *, dry_run: bool) -> list[EntryInfo]:
-    entries = [held.info for held in list_held(store, verify=True)]
+def check_all(store: Store, *, dry_run: bool) -> list[EntryInfo]:
+    entries = [held.info for held in list_held(store, checked=True)]
     for info in entries:
         if info.problem and not dry_run:
             store.remove(info.key, "damaged")

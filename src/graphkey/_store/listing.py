@@ -66,10 +66,10 @@ class Footprint:
 
 
 @collector_paused()
-def list_held(store: Store, *, verify: bool = False) -> list[Held]:
+def list_held(store: Store, *, checked: bool = False) -> list[Held]:
     """Most recently used first."""
     listed = []
-    sound: Sound | None = set() if verify else None
+    sound: Sound | None = set() if checked else None
     for child in children(store.directory.path("entries"), re.compile(DIGEST_PATTERN)):
         with contextlib.suppress(OSError):
             if held := _held(store, child.name, child.stat(follow_symlinks=False).st_mtime, sound):

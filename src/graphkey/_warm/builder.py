@@ -15,8 +15,8 @@ from graphkey._base.resources import usable_cores
 from graphkey._base.settings import Settings
 from graphkey._store import orders, scratch
 from graphkey._store.directory import CacheDirectory
-from graphkey._warm.manifest import tasks_of
 from graphkey._warm.process import in_subprocess
+from graphkey._warm.tasks import tasks_of
 
 _CORES_FOR_A_BUILD, _MOST_BUILDS, _POLL_SECONDS = 4, 4, 0.2
 

@@ -1,4 +1,4 @@
-"""Turns a manifest into tasks, and gathers how they went."""
+"""Turns a warm-up list into tasks, and gathers how they went."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any
 from graphkey._base.resources import usable_cores
 from graphkey._base.settings import Settings
 from graphkey._warm.cluster import Report, run_on_cluster
-from graphkey._warm.manifest import read_manifest
 from graphkey._warm.process import in_subprocess
+from graphkey._warm.tasks import read_list
 
 # Each compiler uses several cores, and can use gigabytes.
 _MAX_DEFAULT_PROCESSES = 4
@@ -32,15 +32,15 @@ class Warmed:
 
 
 def warm(
-    manifest: str | os.PathLike[str],
+    listing: str | os.PathLike[str],
     *,
     scheduler: str | None = None,
     check: bool = False,
     jobs: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Warmed]:
-    """Compile all that a manifest lists, in local processes or on a Dask cluster."""
-    tasks, settings = read_manifest(manifest), Settings.load()
+    """Compile all that a warm-up list names, in local processes or on a Dask cluster."""
+    tasks, settings = read_list(listing), Settings.load()
     # Workers keep their own folder, keys and credentials, but must fill the same remote.
     passed_on = {
         name: getattr(settings, name) or None

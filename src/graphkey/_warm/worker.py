@@ -106,7 +106,8 @@ def _warm(job: dict[str, Any]) -> Report:
         except StoreError as error:
             return {"status": "failed", "detail": f"not uploaded to {remote.name}: {error}"}
     status = "cached" if outcome.name == "hit" else "built"
-    return {"status": status, "detail": outcome.reason.text + "; uploaded" * uploaded}
+    detail = f"{outcome.reason.text}; uploaded" if uploaded else outcome.reason.text
+    return {"status": status, "detail": detail}
 
 
 def _check(forecast: Outcome[Any], remote: Remote | None) -> Report:

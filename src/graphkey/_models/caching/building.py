@@ -12,9 +12,9 @@ from graphkey._base.errors import UncacheableError, UsageError, one_line
 from graphkey._base.failures import SourceChanged, Unsavable, shortage
 from graphkey._base.resources import memory_room, release_freed_memory
 from graphkey._core.draft import Draft
-from graphkey._models.backends.backend import Backend, Details
-from graphkey._models.backends.protocols import Planning, Proving, seen_as
+from graphkey._models.backends.backend import Backend
 from graphkey._models.backends.request import Request
+from graphkey._models.backends.required import Details
 from graphkey._models.caching.proof import prove
 from graphkey._models.caching.snapshot import Snapshot
 
@@ -26,11 +26,11 @@ def build(request: Request, backend: Backend, snapshot: Snapshot, draft: Draft, 
     fresh, reloaded = _first_that_loads(request, backend, snapshot, draft, load)
     if request.summary.weight_bytes > _WORTH_RELEASING:
         release_freed_memory()
-    draft.plain_seconds = seen_as(Planning, backend).plain_seconds(
+    draft.plain_seconds = backend.plain_seconds(
         request, draft.details, draft.seconds or 0.0, draft.load_seconds
     )
     draft.value = fresh
-    wanted = seen_as(Proving, backend).reference(request) if fresh is None else fresh
+    wanted = backend.reference(request) if fresh is None else fresh
     draft.proof = "" if wanted is None else prove(request, backend, reloaded, wanted)
     return reloaded if fresh is None else fresh
 
@@ -42,7 +42,7 @@ def _first_that_loads(
     errors: list[Exception] = []
     handed: list[Any] = []
     request = request._replace(memory_room=memory_room(), prove_against=handed.append)
-    for recipe in seen_as(Planning, backend).recipes(request):
+    for recipe in backend.recipes(request):
         try:
             details = recipe(request._replace(scratch=draft.scratch), draft.folder) or {}
             if not isinstance(details, dict):

@@ -19,10 +19,6 @@ from graphkey._core.outcome import Outcome
 from graphkey._core.process import ProcessCache
 from graphkey._core.start import obtain
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import (
-    Exporting,
-    seen_as,
-)
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.job import UnloadedJob
 
@@ -40,7 +36,7 @@ def export(
             job, outcome = _with_own_metadata(request, backend, private)
         if (entry := outcome.entry) is None:
             raise GraphkeyError(f"there is no artifact to write: {outcome.reason.text}.")
-        exporting = seen_as(Exporting, backend)
+        exporting = backend
         manifest, how_to_load = entry.manifest, ""
         for name in manifest.files:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -97,7 +93,7 @@ def _with_own_metadata(
     request: Request, backend: Backend, settings: Settings
 ) -> tuple[UnloadedJob, Outcome[Any]]:
     """An entry has the metadata of the model that filled it, which may be an equivalent one."""
-    options = seen_as(Exporting, backend).export_options(request.options)
+    options = backend.export_options(request.options)
     request = request._replace(source=request.source.again(), options=options)
     cache = ProcessCache.of(settings._replace(verify=False, refresh=False, build="now"))
     outcome = obtain(job := UnloadedJob(request, backend), lambda _: None, cache)

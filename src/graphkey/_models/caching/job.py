@@ -13,9 +13,9 @@ from graphkey._base.places import place_of
 from graphkey._core.job import Cost, Job, Subject, Verdict
 from graphkey._core.key import Key
 from graphkey._core.outcome import Reason
-from graphkey._models.backends.backend import Backend, Details
-from graphkey._models.backends.protocols import Planning, Proving, seen_as
+from graphkey._models.backends.backend import Backend
 from graphkey._models.backends.request import Request
+from graphkey._models.backends.required import Details
 from graphkey._models.backends.shapes import check_shapes
 from graphkey._models.caching.key import key_for, tuned
 from graphkey._models.caching.snapshot import Snapshot, identify
@@ -60,7 +60,7 @@ class ModelJob(Job[Any]):
         return build(self.request, self.backend, self.snapshot, draft, self.load_from)
 
     def cost(self) -> Cost:
-        planning = seen_as(Planning, self.backend)
+        planning = self.backend
         if why := planning.why_pointless(self.request):
             raise Pointless(why)
         return Cost(*planning.cost(self.request))
@@ -86,7 +86,7 @@ class ModelJob(Job[Any]):
     def meanwhile(self) -> Callable[[], Any] | None:
         if type(self.backend).load_plain is not Backend.load_plain:
             return functools.partial(self.backend.load_plain, self.request)
-        reference = seen_as(Proving, self.backend).reference(self.request)
+        reference = self.backend.reference(self.request)
         return reference and (lambda: reference)
 
     def plain(self, failure: CacheFailure) -> Any:

@@ -8,13 +8,12 @@ from graphkey._base.settings import Settings
 from graphkey._base.units import format_shape
 from graphkey._core.key import KEY_FORMAT, Key
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import Keying, seen_as
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.snapshot import Snapshot
 
 
 def key_for(request: Request, backend: Backend, snapshot: Snapshot, namespace: str) -> Key:
-    summary, options, keying = request.summary, request.options, seen_as(Keying, backend)
+    summary, options, keying = request.summary, request.options, backend
     exact = keying.needs_names(request) or set(summary.quirks) - set(keying.overlooked_quirks)
     revision = keying.key_revision(request)
     components = {
@@ -40,7 +39,7 @@ def key_for(request: Request, backend: Backend, snapshot: Snapshot, namespace: s
 
 def tuned(request: Request, backend: Backend, settings: Settings) -> tuple[Request, str]:
     """The request with the settings that change its artifact, and why one had no effect, if so."""
-    keying = seen_as(Keying, backend)
+    keying = backend
     if settings.share_packed is not None:
         options = keying.packed_options(request.options, packed=settings.share_packed)
         request = request._replace(options=options)

@@ -11,10 +11,6 @@ from graphkey._base.paths import as_path, temporary_folder, utf8_path
 from graphkey._core.job import Verdict
 from graphkey._models.backends.backend import Backend
 from graphkey._models.backends.probe import Agreed, Differed, NotRun, Run, compare_runs
-from graphkey._models.backends.protocols import (
-    Proving,
-    seen_as,
-)
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.uncached import load_uncached
 from graphkey._store.entries import Entry
@@ -31,7 +27,7 @@ def prove(request: Request, backend: Backend, reloaded: Any, fresh: Any) -> str:
         raise Unsupported("failed proof", f"saving the compiled model breaks it: {verdict.how}")
     if isinstance(verdict, Agreed):
         return "proved"
-    suspect = set(seen_as(Proving, backend).suspect_operators)
+    suspect = set(backend.suspect_operators)
     if suspects := sorted(suspect.intersection(request.summary.operators)):
         reason = f"saving is known to break {suspects[0]}, and no run can check it: {verdict.why}"
         raise Unsupported("failed proof", reason)
@@ -42,7 +38,7 @@ def verify(request: Request, backend: Backend, entry: Entry) -> Verdict:
     """Both are loaded for this alone, so the caller's model has drawn no random number."""
 
     def compiled(folder: Path) -> Any:
-        reference = seen_as(Proving, backend).reference(request)
+        reference = backend.reference(request)
         return load_uncached(request, backend, folder) if reference is None else reference
 
     stored = backend.load(request, as_path(utf8_path(entry.artifact)), entry.manifest.details)
@@ -79,7 +75,7 @@ def differs_from_whole(request: Request, backend: Backend, pieces: Run) -> str:
 def _compare(
     request: Request, backend: Backend, fresh: Any, stored: Any, why_not: str = ""
 ) -> Agreed | Differed | NotRun:
-    proving = seen_as(Proving, backend)
+    proving = backend
     wanted, found = map(proving.describe_ports, (fresh, stored))
     if found != wanted:
         return Differed(f"its ports are {found}, not {wanted}")

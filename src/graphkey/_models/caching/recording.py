@@ -12,7 +12,6 @@ from graphkey._base.settings import Settings
 from graphkey._core.key import Key
 from graphkey._core.recording import RUN_IT_ONCE
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import Exporting, seen_as
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.key import key_for, tuned
 from graphkey._models.caching.snapshot import Snapshot
@@ -28,7 +27,7 @@ def table_for(
 ) -> dict[str, Any]:
     """A model that is in memory is written into `folder`."""
     name, options = backend.registered_name, request.options
-    options = dict(seen_as(Exporting, backend).written_options(options))
+    options = dict(backend.written_options(options))
     shapes = {n: s for n, s in request.shapes.items() if all(type(size) is int for size in s)}
     dims = {
         was: now

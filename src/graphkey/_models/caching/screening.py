@@ -6,10 +6,6 @@ from graphkey._base.failures import Pointless, Transient
 from graphkey._base.resources import address_room
 from graphkey._base.settings import Settings
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import (
-    Planning,
-    seen_as,
-)
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.key import tuned
 from graphkey._models.identity.summary import Summary
@@ -27,7 +23,7 @@ def screen(
     size = outline.weight_bytes if outline else request.source.size
     if outline is not None:
         request, _ = tuned(request._replace(summary=outline), backend, settings)
-        if why := seen_as(Planning, backend).why_pointless(request):
+        if why := backend.why_pointless(request):
             failure = Pointless(why)
     elif not settings.remote and (address_room() < _COPIES_OF_THE_MODEL * size + _SPARE_BYTES):
         failure = Transient(

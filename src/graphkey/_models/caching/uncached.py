@@ -14,7 +14,6 @@ from graphkey._core.job import Job
 from graphkey._core.process import ProcessCache
 from graphkey._core.start import obtain
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import Proving, seen_as
 from graphkey._models.backends.request import Request
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ def load_after(
     failure: CacheFailure, request: Request, backend: Backend, job: Callable[[], Job[Any]]
 ) -> Any:
     """On a bypass. None if the backend has no way at all, which whoever loads it will hear."""
-    if (reference := seen_as(Proving, backend).reference(request)) is not None:
+    if (reference := backend.reference(request)) is not None:
         too_large = isinstance(failure, Unsupported) and failure.size
         if not (too_large or isinstance(failure, StoreUnusable)):
             return reference

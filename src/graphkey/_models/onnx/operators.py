@@ -92,7 +92,8 @@ def _table() -> Any:
 def _is_default(domain: str, name: str, version: int, attribute: Attribute) -> bool:
     spans = _table()["operators"].get(domain, {}).get(name, {}).get(attribute.name, ())
     for first, last, kind, values in spans:
-        if first <= version <= last and kind == attribute.kind + "[]" * attribute.is_list:
+        spelled = f"{attribute.kind}[]" if attribute.is_list else attribute.kind
+        if first <= version <= last and kind == spelled:
             expected = [value.encode() for value in values] if attribute.kind == "bytes" else values
             return list(attribute.values) == list(expected)
     return False

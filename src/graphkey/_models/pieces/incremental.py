@@ -20,10 +20,6 @@ from graphkey._core.process import ProcessCache
 from graphkey._core.recording import record
 from graphkey._core.start import start
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import (
-    Splitting,
-    seen_as,
-)
 from graphkey._models.backends.registry import FALLBACK, find_backend
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.job import UnloadedJob
@@ -118,7 +114,7 @@ class InPieces(UnloadedJob):
         same = backend.registered_name == self.backend.registered_name
         options = self.request.options if same else backend.parse_options({})
         threaded = model in self._threaded
-        options = seen_as(Splitting, backend).piece_options(options, own_threads=threaded)
+        options = backend.piece_options(options, own_threads=threaded)
         return _PieceJob(
             Request(model.snapshot.source, options, {}, model.snapshot.summary),
             backend,

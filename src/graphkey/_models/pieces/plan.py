@@ -4,11 +4,6 @@ from typing import NamedTuple
 
 from graphkey._base.resources import collector_paused
 from graphkey._models.backends.backend import Backend
-from graphkey._models.backends.protocols import (
-    Keying,
-    Splitting,
-    seen_as,
-)
 from graphkey._models.backends.request import Request
 from graphkey._models.caching.snapshot import PieceSnapshot, Snapshot
 from graphkey._models.formats.reading import identity_of, summarize
@@ -51,7 +46,7 @@ def plan_pieces(request: Request, backend: Backend, whole: Snapshot, mode: Mode)
     if request.summary.format not in ("onnx", "ort"):
         raise KeepWhole(f"graphkey cannot split a model in the {request.summary.format} format")
     limits.check_summary(request.summary)
-    if seen_as(Keying, backend).needs_names(request):
+    if backend.needs_names(request):
         raise KeepWhole("an option refers to its internal names, which pieces do not keep")
     with collector_paused():
         model = request.read_model()
@@ -63,7 +58,7 @@ def plan_pieces(request: Request, backend: Backend, whole: Snapshot, mode: Mode)
         annotated = {port.value: port.type for port in model.graph.annotations}
         cutting = with_shapes_folded(with_sure_types_only(identity_of(request.source, model)))
         cutting.annotated = annotated  # inside a piece they do what they do in the whole
-        supports = seen_as(Splitting, backend).supports
+        supports = backend.supports
         supported = cutting.supported(lambda n: supports(n.operator.domain, n.operator.name))
         declared |= {
             port.value: port.value.tensor for port in model.graph.outputs if port.value.tensor

@@ -9,10 +9,6 @@ import numpy as np
 
 from graphkey._base.errors import UncacheableError, UsageError
 from graphkey._base.units import format_shape
-from graphkey._models.backends.protocols import (
-    Splitting,
-    seen_as,
-)
 from graphkey._models.backends.request import check_inputs
 from graphkey._models.caching.served import Served
 from graphkey._models.graph.model import Graph, Port, Value
@@ -79,15 +75,13 @@ class PieceRunner:
 def _run_piece(served: Served, may_stay: bool, inputs: Mapping[str, Any]) -> dict[str, Any]:
     if may_stay:
         with contextlib.suppress(UncacheableError):
-            return seen_as(Splitting, served.backend).run_piece(
-                served.request, served.load(), inputs
-            )
+            return served.backend.run_piece(served.request, served.load(), inputs)
     return served.run(served.load(), inputs)
 
 
 def _kept(served: Served, array: Any) -> Any:
     try:
-        return seen_as(Splitting, served.backend).keep(served.request, array)
+        return served.backend.keep(served.request, array)
     except UncacheableError:
         return array
 

@@ -9,8 +9,9 @@ from blake3 import blake3
 
 from graphkey._runtimes.extension.plan import Command, Places
 from graphkey._runtimes.extension.reading import Text, default_folders
-from graphkey.plugin import Conditions, Reason, file_digest, hex_digest
-from graphkey.plugin.code import OTHER_COMPILER
+from graphkey._support import hex_digest
+from graphkey._support.code import OTHER_COMPILER
+from graphkey.plugin import Conditions, Reason, file_digest
 
 _LARGE_BYTES = 1 << 22
 Digest = Callable[[str], str | None]

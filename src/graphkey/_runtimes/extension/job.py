@@ -14,6 +14,8 @@ from graphkey._runtimes.extension import conditions, reading
 from graphkey._runtimes.extension.conditions import digest_of
 from graphkey._runtimes.extension.ninja import read_steps
 from graphkey._runtimes.extension.plan import Command, Places, commands_of
+from graphkey._support import Transient, differences, hex_digest, usable_cores, whole_file
+from graphkey._support.code import c_library, python_abi, with_folders, without_folders
 from graphkey.plugin import (
     Conditions,
     Draft,
@@ -24,16 +26,10 @@ from graphkey.plugin import (
     OwnError,
     Reason,
     Subject,
-    Transient,
     UncacheableError,
     carry,
     cpu,
-    differences,
-    hex_digest,
-    usable_cores,
-    whole_file,
 )
-from graphkey.plugin.code import c_library, python_abi, with_folders, without_folders
 
 _NOTES = ".graphkey-objects"  # in the build's folder: what each object there was compiled from
 _BUILT = True  # in place of a value, so that a build that is not stored is not made again

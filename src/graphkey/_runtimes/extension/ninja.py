@@ -29,7 +29,7 @@ def read_steps(folder: str, file: str) -> list[Step]:
 
 def _steps(folder: str, file: str, inherited: dict[str, str], depth: int) -> Iterator[Step]:
     with open(os.path.join(folder, file), "rb") as opened:
-        text = re.sub(r"\$\$|\$\n *", lambda m: m[0] * (m[0] == "$$"), os.fsdecode(opened.read()))
+        text = re.sub(r"(\$\$)|\$\n *", r"\1", os.fsdecode(opened.read()))
     variables, rules = dict(inherited), dict[str, dict[str, str]]()
     for block in re.findall(r"(?m)^[^\s#].*(?:\n +\S.*)*", text):
         head, *lines = block.split("\n")

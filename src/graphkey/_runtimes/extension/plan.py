@@ -104,7 +104,9 @@ class Command:
             is_shared = re.search(r"\.so\b", flag)  # one with no name of its own is loaded by path
             self.names_folders |= bool(is_shared)
             yield flag if is_shared else self._file(flag)
-        elif flags.SAFE.fullmatch(whole := flag + "=" * (flag in flags.WITH_A_VALUE) + value):
+        elif flags.SAFE.fullmatch(
+            whole := f"{flag}={value}" if flag in flags.WITH_A_VALUE else flag + value
+        ):
             self.names_folders |= os.sep in whole
             yield whole
         else:

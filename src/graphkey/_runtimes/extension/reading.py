@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphkey._runtimes.extension.plan import Command
-from graphkey.plugin import UncacheableError, one_line
+from graphkey._support import one_line
+from graphkey.plugin import UncacheableError
 
 _COMMENT_OR_TEXT = re.compile(rb"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//.*|/\*[\s\S]*?\*/""")
 _CHANGEABLE = re.compile(rb"\b__(?:DATE|TIME|TIMESTAMP)__\b|\.incbin\b|\.include\s+\\\"")

@@ -13,23 +13,15 @@ import iree.runtime
 import numpy as np
 from iree.runtime.version import VERSION as RUNTIME_VERSION
 
-from graphkey.plugin import (
+from graphkey._support import (
     BASELINE,
-    Cost,
     Details,
-    Exporting,
-    Keying,
-    Planning,
-    Request,
-    Sampling,
-    Splitting,
-    UncacheableError,
     check_baseline,
     check_inputs,
-    cpu,
     missing_extra,
     on_baseline,
 )
+from graphkey.plugin import Backend, Cost, Request, UncacheableError, cpu
 
 MODULE, ENTRY_POINT = "model.vmfb", "main"
 _DEFAULT_FLAGS = {
@@ -61,7 +53,7 @@ class Options(NamedTuple):
         return any(re.search(pattern, flag) for flag in self.effective_flags)
 
 
-class Iree(Keying, Planning, Exporting, Splitting, Sampling):
+class Iree(Backend):
     """Options are `iree-compile` flags, by name or as `flags`, and the run-time `driver`."""
 
     # It compiles graphkey's own rewrite of a model, in which these are gone.

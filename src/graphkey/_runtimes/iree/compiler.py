@@ -8,10 +8,10 @@ import onnx.inliner
 from iree.compiler import ir, tools
 from iree.compiler.extras import onnx_importer
 
+from graphkey._support.graph import Model
+from graphkey._support.inference import check_inferable, graphs_in, upgraded
+from graphkey._support.onnx import Encoder
 from graphkey.plugin import Request
-from graphkey.plugin.graph import Model
-from graphkey.plugin.inference import check_inferable, graphs_in, upgraded
-from graphkey.plugin.onnx import Encoder
 
 
 def compile_model(request: Request, entry_point: str, flags: list[str], output: Path) -> None:

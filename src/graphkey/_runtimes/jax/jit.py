@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from graphkey._runtimes.jax import hook
-from graphkey.plugin import Act, Jit, Outcome, UncacheableError, check_version
+from graphkey._support import Act
+from graphkey.plugin import Jit, Outcome, UncacheableError, check_version
 
 _TRAINING = """
 import json, sys, jax, jax.numpy as jnp

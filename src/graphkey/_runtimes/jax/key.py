@@ -14,16 +14,8 @@ from jax._src import cache_key, config
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
-from graphkey.plugin import (
-    Key,
-    Reason,
-    UncacheableError,
-    cpu,
-    differences,
-    float_mode,
-    hex_digest,
-    option_text,
-)
+from graphkey._support import differences, float_mode, hex_digest
+from graphkey.plugin import Key, Reason, UncacheableError, cpu, option_text
 
 _MOST_INPUTS_NAMED = 16
 # XLA calls back into Python while it compiles these, and no key can say what comes of that.

@@ -15,7 +15,7 @@ from numba.core.typing.asnumbatype import as_numba_type
 from numba.core.typing.typeof import typeof_impl
 
 from graphkey._runtimes.numba.history import FOLDER
-from graphkey.plugin.code import Replaced, cell_values
+from graphkey._support.code import Replaced, cell_values
 
 OWN_FOLDERS = (FOLDER, *(each.__path__[0] + os.sep for each in (llvmlite, numpy)))
 _OF_LOWERING = ("functions", "getattrs", "setattrs", "casts", "constants")

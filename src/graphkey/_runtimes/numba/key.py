@@ -14,8 +14,10 @@ from numba.core.registry import cpu_target
 
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.reading import Reading
-from graphkey.plugin import Reason, UncacheableError, differences, float_mode, hex_digest
-from graphkey.plugin.code import c_library, package_digest, python_abi
+from graphkey._support import differences, float_mode, hex_digest
+from graphkey._support.code import c_library, python_abi
+from graphkey.plugin import Reason, UncacheableError
+from graphkey.plugin.code import package_digest
 
 # Every other setting is keyed, also one that a later release adds.
 _UNKEYED = re.compile(

@@ -19,8 +19,10 @@ from numba.stencils.stencil import StencilFunc
 
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.embedding import is_found_by_name, module_in
-from graphkey.plugin import UncacheableError, hex_digest
-from graphkey.plugin.code import Opened, Reach, is_pythons_file, with_inner
+from graphkey._support import hex_digest
+from graphkey._support.code import Opened, is_pythons_file, with_inner
+from graphkey.plugin import UncacheableError
+from graphkey.plugin.code import Reach
 
 _LARGEST_ARRAY_BYTES = 10**6  # of a larger one, Numba compiles in the address
 # An overload's own code runs as Python, and may call these. They follow from their arguments.

@@ -11,7 +11,8 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc import parallel
 
 from graphkey._runtimes.numba.embedding import ByName
-from graphkey.plugin import Transient, UncacheableError, Unsavable, one_line
+from graphkey._support import Transient, Unsavable, one_line
+from graphkey.plugin import UncacheableError
 
 
 def check_storable(library: Any) -> None:

@@ -19,22 +19,8 @@ from graphkey._runtimes.onnxruntime.sessions import (
     run_session,
     settle_float_mode,
 )
-from graphkey.plugin import (
-    Cost,
-    Details,
-    Exporting,
-    Keying,
-    Planning,
-    Proving,
-    Recipe,
-    Request,
-    Sampling,
-    Splitting,
-    UncacheableError,
-    cpu,
-    float_mode,
-    on_baseline,
-)
+from graphkey._support import Details, Recipe, float_mode, on_baseline
+from graphkey.plugin import Backend, Cost, Request, UncacheableError, cpu
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -56,7 +42,7 @@ class _ProviderMissingError(UncacheableError):
     worth_a_warning = True
 
 
-class OnnxRuntime(Keying, Planning, Proving, Exporting, Splitting, Sampling):
+class OnnxRuntime(Backend):
     formats = ("onnx", "ort", "unread")
     registered_name = "onnxruntime"
 

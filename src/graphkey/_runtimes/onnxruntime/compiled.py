@@ -18,7 +18,8 @@ from graphkey._runtimes.onnxruntime.sessions import (
     open_session,
     quiet_options,
 )
-from graphkey.plugin import Amend, Details, Recipe, Request, UncacheableError
+from graphkey._support import Amend, Details, Recipe
+from graphkey.plugin import Request, UncacheableError
 
 _MODEL, _ENGINES = "model.onnx", "engines"
 WATCH_SECONDS = 5.0

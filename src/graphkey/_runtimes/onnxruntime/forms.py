@@ -4,7 +4,8 @@ import onnxruntime
 
 from graphkey._runtimes.onnxruntime.options import SAVE_PACKED, Setup
 from graphkey._runtimes.onnxruntime.providers import accelerators
-from graphkey.plugin import Cost, Request, Summary
+from graphkey._support import Summary
+from graphkey.plugin import Cost, Request
 
 # Flatbuffers address 2 GB, and optimizing can add to a model.
 _ORT_MAX_BYTES = 1_800_000_000

@@ -5,12 +5,13 @@ from typing import Any
 
 import onnxruntime
 
-from graphkey._runtimes.onnxruntime import recording
-from graphkey.plugin import IN_MEMORY, Patch, Patches, Subject, check_version, report_failure
+from graphkey._runtimes.onnxruntime import calls
+from graphkey._support import IN_MEMORY
+from graphkey.plugin import Patch, Patches, Subject, check_version, report_failure
 
 
 def install() -> None:
-    check_version("onnxruntime", onnxruntime.__version__, "1.24")
+    check_version("onnxruntime", onnxruntime.__version__, "1.24", "1.32")
     PATCHES.install()
 
 
@@ -30,9 +31,9 @@ def _create(plain: Any, session: Any, *arguments: Any, **named: Any) -> None:
 
 PATCHES = Patches(
     "onnxruntime",
-    Patch(recording.PlainSession.__module__, "InferenceSession._create_inference_session", _create),
+    Patch(calls.PlainSession.__module__, "InferenceSession._create_inference_session", _create),
     *(
-        Patch("onnxruntime.capi._pybind_state", f"SessionOptions.{name}", recorded)
-        for name, recorded in recording.RECORDED.items()
+        Patch("onnxruntime.capi._pybind_state", f"SessionOptions.{name}", watched)
+        for name, watched in calls.WATCHED.items()
     ),
 )

@@ -13,7 +13,8 @@ import onnxruntime
 from graphkey._runtimes.onnxruntime import forms
 from graphkey._runtimes.onnxruntime.options import DATA_FOLDER, SAVE_PACKED, Setup
 from graphkey._runtimes.onnxruntime.sessions import interface, open_session, quiet_options
-from graphkey.plugin import Details, MemoryBlob, Recipe, Request
+from graphkey._support import Details, MemoryBlob, Recipe
+from graphkey.plugin import Request
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -55,7 +56,7 @@ def model_input(request: Request) -> Iterator[Path | bytes]:
 
 def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Path) -> Details:
     from graphkey._runtimes.onnxruntime.portable import finishes_on_load, level_to_save
-    from graphkey.plugin import UntilSaving
+    from graphkey._support import UntilSaving
 
     setup: Setup = request.options
     # onnxruntime would move a list of sizes out to the data file, and then refuse to read it there.

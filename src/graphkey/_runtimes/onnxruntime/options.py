@@ -8,6 +8,12 @@ from typing import Any, NamedTuple, Self
 import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as wrapper
 
+from graphkey._runtimes.onnxruntime.calls import (
+    PROPERTIES,
+    MethodCall,
+    SessionOptions,
+    history,
+)
 from graphkey._runtimes.onnxruntime.providers import (
     CPU,
     HARMLESS_VARIABLES,
@@ -17,13 +23,8 @@ from graphkey._runtimes.onnxruntime.providers import (
     takes_no_node,
     without_missing_tensorrt,
 )
-from graphkey._runtimes.onnxruntime.recording import (
-    PROPERTIES,
-    MethodCall,
-    SessionOptions,
-    history,
-)
-from graphkey.plugin import UncacheableError, environment, file_digest, hex_digest, option_text
+from graphkey._support import hex_digest
+from graphkey.plugin import UncacheableError, environment, file_digest, option_text
 
 CONFIG = "add_session_config_entry"
 DEVICES = "add_provider_for_devices"

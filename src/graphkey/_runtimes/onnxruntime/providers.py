@@ -128,7 +128,7 @@ def _openvino(name: str, options: Options) -> Mapping[str, str]:
 
 def _intel_devices(folder: str, device_type: str) -> dict[str, str]:
     """The device that is named. If the choice is left to OpenVINO, all that it could choose."""
-    from graphkey.plugin import intel
+    from graphkey._support import intel
 
     if device_type.startswith("CPU"):
         return {}

@@ -6,16 +6,17 @@ import os
 import weakref
 from typing import Any, cast
 
-from graphkey import plugin
-from graphkey.plugin import Details, HookedJob, Outcome, Request, Result, Source, Transient
+from graphkey import _support, plugin
+from graphkey._support import Details, Result, Transient
+from graphkey.plugin import HookedJob, Outcome, Request, Source
 
 try:
     from graphkey._runtimes.onnxruntime.backend import OnnxRuntime
 except ImportError as error:
-    raise plugin.missing_extra("graphkey.InferenceSession", "onnxruntime") from error
+    raise _support.missing_extra("graphkey.InferenceSession", "onnxruntime") from error
+from graphkey._runtimes.onnxruntime.calls import PlainSession, SessionOptions, create_natively
 from graphkey._runtimes.onnxruntime.optimized import FORMS
 from graphkey._runtimes.onnxruntime.options import DATA_FOLDER, OpaqueOptionsError, Setup
-from graphkey._runtimes.onnxruntime.recording import PlainSession, SessionOptions, create_natively
 
 __all__ = ["InferenceSession", "PlainSession", "SessionOptions", "create_through_cache"]
 
@@ -38,7 +39,9 @@ class _SessionJob(HookedJob):
         if details["form"] not in FORMS:
             return super().load_from(folder, details)
         # As text, because importing pathlib would be a fifth of what graphkey adds to a hit.
-        return cast(OnnxRuntime, self.backend).load(self.request, plugin.utf8_path(folder), details)
+        return cast(OnnxRuntime, self.backend).load(
+            self.request, _support.utf8_path(folder), details
+        )
 
 
 def create_through_cache(
@@ -46,7 +49,7 @@ def create_through_cache(
 ) -> None:
     """Stands in for the method that `__init__`, `set_providers` and provider fallback all call."""
     model = session._model_path or session._model_bytes
-    name = os.fsdecode(session._model_path or plugin.IN_MEMORY)
+    name = os.fsdecode(session._model_path or _support.IN_MEMORY)
 
     weakly = _weakly(session)  # its result keeps the job
 
@@ -65,7 +68,7 @@ def create_through_cache(
         if setup.opaque is not None:
             raise OpaqueOptionsError
         if isinstance(model, str) and model.startswith("hf://"):
-            raise plugin.Unreadable("a session takes a file; Cache.compile takes hf:// names")
+            raise _support.Unreadable("a session takes a file; Cache.compile takes hf:// names")
         source = plugin.open_source(model, setup.config.get(DATA_FOLDER))
         job = _SessionJob(Request(source, setup), job.backend, natively)
         return job
@@ -76,7 +79,7 @@ def create_through_cache(
             vars(session).update({k: v for k, v in loaded.items() if k not in _CALLERS_OWN})
         if id(session) not in _results:
             weakref.finalize(session, _results.pop, id(session), None).atexit = False
-        _results[id(session)] = plugin.Served(job, outcome).result(weakly)
+        _results[id(session)] = _support.Served(job, outcome).result(weakly)
 
     plugin.intercept(prepared, natively, job.subject, ended)
 
@@ -87,7 +90,7 @@ def _weakly(session: Any) -> Any:
 
     def load() -> Any:
         if (alive := reference()) is None:
-            raise plugin.UsageError("the session that this result belongs to is gone.")
+            raise _support.UsageError("the session that this result belongs to is gone.")
         return alive
 
     return load
@@ -107,8 +110,8 @@ def _as_bytes(model: Any) -> bytes:
     if source.data_folder == os.getcwd():
         return source.main.whole()
     # onnxruntime would look for its external data in the working directory.
-    from graphkey.plugin.graph import read_model
-    from graphkey.plugin.onnx import to_bytes
+    from graphkey._support.graph import read_model
+    from graphkey._support.onnx import to_bytes
 
     return to_bytes(read_model(source))
 

@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from graphkey._runtimes.onnxruntime.calls import PlainSession, SessionOptions, create_natively
 from graphkey._runtimes.onnxruntime.options import Setup
-from graphkey._runtimes.onnxruntime.recording import PlainSession, SessionOptions, create_natively
-from graphkey.plugin import ESCAPED, Request
+from graphkey._support import ESCAPED
+from graphkey.plugin import Request
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphkey.plugin import FileBlob
-from graphkey.plugin.onnx import CLASSES
+from graphkey._support import FileBlob
+from graphkey._support.onnx import CLASSES
 
 # A file costs a `stat` at each start and a request in each transfer, whatever its size.
 LEAST_BYTES = 64 * 1024
@@ -57,7 +57,7 @@ def _visit(graph: Any, location: bytes, move: Callable[[Any], None]) -> None:
         if location in encoded:
             node = CLASSES["Node"].FromString(encoded)
             for at, attribute in enumerate(map(CLASSES["Attribute"].FromString, node.attribute)):
-                for inner in (*attribute.graphs, *[attribute.g] * attribute.HasField("g")):
+                for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                     _visit(inner, location, move)
                     node.attribute[at] = attribute.SerializeToString()
             graph.node[index] = node.SerializeToString()

@@ -11,6 +11,7 @@ from typing import Any
 
 import openvino
 
+from graphkey._runtimes.openvino.calls import Core, MethodCall, compile_natively, history
 from graphkey._runtimes.openvino.mappings import import_mapped
 from graphkey._runtimes.openvino.properties import (
     OWN_CACHE,
@@ -19,25 +20,16 @@ from graphkey._runtimes.openvino.properties import (
     set_properties,
     written_properties,
 )
-from graphkey._runtimes.openvino.recording import Core, MethodCall, compile_natively, history
-from graphkey.plugin import (
+from graphkey._support import (
     VIRTUAL_DEVICES,
-    Cost,
     Details,
-    Exporting,
-    Keying,
-    Planning,
-    Proving,
-    Request,
-    Sampling,
-    Splitting,
-    UncacheableError,
     check_baseline,
     describe_device,
     float_mode,
     on_baseline,
     utf8_path,
 )
+from graphkey.plugin import Backend, Cost, Request, UncacheableError
 
 _BLOB = "model.blob"
 _HARMLESS_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE")
@@ -55,7 +47,7 @@ class _OnBaseline(dict[str, Any]):
     """Options under the portable target."""
 
 
-class OpenVino(Keying, Planning, Proving, Exporting, Splitting, Sampling):
+class OpenVino(Backend):
     """The option `device` names the device. Every other option is one of its properties."""
 
     formats = ("onnx", "openvino")

@@ -8,24 +8,18 @@ from typing import Any
 import openvino
 
 from graphkey._runtimes.openvino.backend import OpenVino
+from graphkey._runtimes.openvino.calls import compile_natively, history
 from graphkey._runtimes.openvino.ir.memory import serialize
 from graphkey._runtimes.openvino.properties import OWN_CACHE, set_properties
-from graphkey._runtimes.openvino.recording import compile_natively, history
-from graphkey.plugin import (
+from graphkey._support import (
     IN_MEMORY,
-    HookedJob,
     MemoryBlob,
-    ModelError,
-    Request,
-    Source,
-    Subject,
     Transient,
     content_digests,
     find_frontend,
     hex_digest,
-    intercept,
-    open_source,
 )
+from graphkey.plugin import HookedJob, ModelError, Request, Source, Subject, intercept, open_source
 
 _SAME_UNDER_AUTO = ("NETWORK_NAME", "EXECUTION_DEVICES", "OPTIMAL_NUMBER_OF_INFER_REQUESTS")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import openvino
 
-from graphkey._runtimes.openvino import recording
+from graphkey._runtimes.openvino import calls
 from graphkey.plugin import Patch, Patches, Subject, check_version, report_failure
 
 
@@ -37,5 +37,5 @@ def _compile_model(
 PATCHES = Patches(
     "OpenVINO",
     Patch("openvino._ov_api", "Core.compile_model", _compile_model),
-    *(Patch("openvino._ov_api", f"Core.{name}", f) for name, f in recording.RECORDED.items()),
+    *(Patch("openvino._ov_api", f"Core.{name}", f) for name, f in calls.WATCHED.items()),
 )

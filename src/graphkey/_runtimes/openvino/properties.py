@@ -6,7 +6,7 @@ from typing import Any
 
 import openvino
 
-from graphkey._runtimes.openvino.recording import MethodCall
+from graphkey._runtimes.openvino.calls import MethodCall
 from graphkey.plugin import UncacheableError, file_digest, option_text
 
 # OpenVINO's own cache goes by a file's path, so no entry is built through it.

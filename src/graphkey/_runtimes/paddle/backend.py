@@ -8,27 +8,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from graphkey.plugin import (
-    Cost,
-    Details,
-    Exporting,
-    Keying,
-    Planning,
-    Proving,
-    Request,
-    Sampling,
-    UntilSaving,
-    UsageError,
-    check_inputs,
-    refuse_near_miss,
-)
+from graphkey._support import Details, UntilSaving, UsageError, check_inputs, refuse_near_miss
+from graphkey.plugin import Backend, Cost, Request
 
 _PROGRAM, _PARAMETERS = "_optimized.json", "_optimized.pdiparams"
 # A predictor keeps its inputs and outputs in itself.
 _running = threading.Lock()
 
 
-class Paddle(Keying, Planning, Proving, Exporting, Sampling):
+class Paddle(Backend):
     """Options: `threads`, and `optimization_level` (0 to 4). Any other is only keyed."""
 
     formats = ("paddle",)

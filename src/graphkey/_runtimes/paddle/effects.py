@@ -7,8 +7,8 @@ not its own result is used. Where that can happen, every node is made to depend 
 from collections import Counter
 from dataclasses import replace
 
-from graphkey.plugin import Traits
-from graphkey.plugin.graph import ABSENT, Attribute, Graph, Model, Node, Operator, Port, Value
+from graphkey._support import Traits
+from graphkey._support.graph import ABSENT, Attribute, Graph, Model, Node, Operator, Port, Value
 
 _PURE_DOMAINS = frozenset({"builtin", "pd_op"})
 _STATEFUL = frozenset({"print", "assert", "share_data", "py_func", "pylayer"})

@@ -6,10 +6,11 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from graphkey.plugin import IN_MEMORY, Frontend, MemoryBlob, ModelError, Source, Traits
+from graphkey._support import IN_MEMORY, MemoryBlob, Traits
+from graphkey.plugin import Frontend, ModelError, Source
 
 if TYPE_CHECKING:
-    from graphkey.plugin.graph import Model
+    from graphkey._support.graph import Model
 
 _OTHER_FILES = {
     ".pdmodel": "a program of Paddle 2, a version that is not supported. Save it with Paddle 3",

@@ -10,7 +10,8 @@ import numpy as np
 
 from graphkey._runtimes.paddle.parameters import tensor_header
 from graphkey._runtimes.paddle.reader import is_saved, parameter_name
-from graphkey.plugin import ModelError, UsageError, encode
+from graphkey._support import UsageError, encode
+from graphkey.plugin import ModelError
 
 
 def serialize(model: Any) -> tuple[bytes, bytes]:

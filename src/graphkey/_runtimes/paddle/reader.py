@@ -10,8 +10,8 @@ from typing import Any
 
 from graphkey._runtimes.paddle.effects import thread_effects
 from graphkey._runtimes.paddle.parameters import DTYPES, read_parameters
-from graphkey.plugin import ModelError, Source, content_digests, encode
-from graphkey.plugin.graph import (
+from graphkey._support import content_digests, encode
+from graphkey._support.graph import (
     ABSENT,
     MAX_NESTING,
     Attribute,
@@ -24,6 +24,7 @@ from graphkey.plugin.graph import (
     Value,
     ValueType,
 )
+from graphkey.plugin import ModelError, Source
 
 # Paddle 3.0 writes version 1, and 3.3 version 4.
 VERSIONS = range(1, 5)

@@ -19,16 +19,8 @@ import torch
 
 from graphkey._runtimes.torch.content import is_foreign
 from graphkey._runtimes.torch.extensions import extension_digest
-from graphkey.plugin import (
-    BASELINE,
-    UncacheableError,
-    UsageError,
-    check_baseline,
-    environment,
-    option_text,
-    parse_flag,
-    unknown_name,
-)
+from graphkey._support import BASELINE, UsageError, check_baseline, parse_flag, unknown_name
+from graphkey.plugin import UncacheableError, environment, option_text
 
 ON_BASELINE = {"cpp.march": BASELINE, "cpp.simdlen": 256, "cpp.dynamic_threads": True}
 _FIRST_TORCH_WITH_A_BASELINE = "2.13"

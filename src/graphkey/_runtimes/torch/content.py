@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from blake3 import blake3
 
-from graphkey.plugin import UncacheableError, unpatched
-from graphkey.plugin import code as python
+from graphkey._support import code as python
+from graphkey._support import unpatched
+from graphkey.plugin import UncacheableError
+from graphkey.plugin.code import Reach
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 LITERALS = python.LITERALS | {
@@ -101,7 +103,7 @@ def is_added(item: Any, *parts: Any) -> bool:
     return _verdicts[id(item)][1]
 
 
-class _TorchReach(python.Reach):
+class _TorchReach(Reach):
     literals = LITERALS
 
     def is_own_module(self, name: str) -> bool:

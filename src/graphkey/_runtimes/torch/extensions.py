@@ -8,7 +8,8 @@ from typing import Any
 from graphkey._runtimes.torch.content import added_patterns, deep_digest, is_added, is_foreign
 from graphkey._runtimes.torch.patched import compiler_patches
 from graphkey._runtimes.torch.tables import held, namespaces_in, unless_changed
-from graphkey.plugin import UncacheableError, hex_digest
+from graphkey._support import hex_digest
+from graphkey.plugin import UncacheableError
 
 _PASSES, _CODEGEN = "torch._inductor.fx_passes.", "torch._inductor.codegen.common"
 _LOWERING = "torch._inductor.lowering"

@@ -9,16 +9,8 @@ import torch
 
 from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
 from graphkey._runtimes.torch.release import check_torch
-from graphkey.plugin import (
-    GraphkeyError,
-    Patch,
-    Patches,
-    Settings,
-    Subject,
-    UnsupportedVersionError,
-    intercept,
-    log,
-)
+from graphkey._support import GraphkeyError, Settings, UnsupportedVersionError, log
+from graphkey.plugin import Patch, Patches, Subject, intercept
 
 # A stage for later: Inductor's import brings in Dynamo halfway, when its backends cannot follow.
 _BACKENDS = "backends"

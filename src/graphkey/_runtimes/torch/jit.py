@@ -11,7 +11,8 @@ from graphkey._runtimes.torch.backend import compile_graph
 from graphkey._runtimes.torch.direct.recorded import RecordedFrame
 from graphkey._runtimes.torch.recording import restored
 from graphkey._runtimes.torch.release import check_torch, torch_build
-from graphkey.plugin import Act, Jit, Outcome, UncacheableError
+from graphkey._support import Act
+from graphkey.plugin import Jit, Outcome, UncacheableError
 
 
 class Torch(Jit):

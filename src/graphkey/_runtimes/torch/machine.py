@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
-from graphkey.plugin import UncacheableError, cpu, float_mode, hex_digest, on_baseline
-from graphkey.plugin.code import c_library, cxx_library, python_abi, toolchain
+from graphkey._support import float_mode, hex_digest, on_baseline
+from graphkey._support.code import c_library, cxx_library, python_abi
+from graphkey.plugin import UncacheableError, cpu
+from graphkey.plugin.code import toolchain
 
 
 def machine(devices: Collection[str], *, portable: bool) -> dict[str, str]:
@@ -50,7 +52,7 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
         raise UncacheableError(f"the devices {', '.join(others)} are not of one kind")
     if not importlib.util.find_spec("triton"):
         raise UncacheableError("Triton is not installed, so its version is unknown")
-    from graphkey.plugin import triton
+    from graphkey._support import triton
 
     card = cards[0]
     return {

@@ -11,7 +11,7 @@ import torch
 
 from graphkey._runtimes.torch.content import TORCH_FOLDER, is_foreign
 from graphkey._runtimes.torch.tables import EachUnlessChanged, namespaces_in, unless_changed
-from graphkey.plugin import hex_digest
+from graphkey._support import hex_digest
 
 # The packages whose code decides what a graph is compiled to.
 _COMPILER = tuple(

@@ -11,7 +11,8 @@ import torch
 
 from graphkey._runtimes.torch import configuration, extensions, modes, patched
 from graphkey._runtimes.torch.release import torch_build
-from graphkey.plugin import Key, UncacheableError, one_line, whole_file
+from graphkey._support import one_line, whole_file
+from graphkey.plugin import Key, UncacheableError
 
 # Each is a pair of functions in `torch._C`, after `_get_` and `_set_`.
 _SWITCHES = """mkldnn_enabled cudnn_enabled cublas_allow_fp16_accumulation

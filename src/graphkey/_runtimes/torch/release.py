@@ -4,7 +4,8 @@ import functools
 
 import torch
 
-from graphkey.plugin import check_version, hex_digest
+from graphkey._support import hex_digest
+from graphkey.plugin import check_version
 from graphkey.plugin.code import package_digest
 
 OLDEST_TORCH, NEWEST_TORCH = "2.11", "2.16"
@@ -17,7 +18,7 @@ def check_torch() -> None:
 def torch_build() -> str:
     built = torch.version
     gpu = f", cuda {built.cuda}" if built.cuda else f", hip {built.hip}" if built.hip else ""
-    return f"{torch.__version__} ({built.git_version[:12]}{gpu}{', debug' * built.debug})"
+    return f"{torch.__version__} ({built.git_version[:12]}{gpu}{', debug' if built.debug else ''})"
 
 
 @functools.cache

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from graphkey._runtimes.triton import key
+from graphkey._support.code import without_folders
+from graphkey._support.triton import FOLDER
 from graphkey.plugin import Draft, Entry, Job, Key, OwnError, Subject, carry
-from graphkey.plugin.code import without_folders
-from graphkey.plugin.triton import FOLDER
 
 _MODULE = "module.so"
 

@@ -11,6 +11,8 @@ from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.runtime import cache, driver
 
 from graphkey._runtimes.triton import building, key
+from graphkey._support import temporary_folder
+from graphkey._support.triton import is_inductors
 from graphkey.plugin import (
     Draft,
     Entry,
@@ -24,9 +26,7 @@ from graphkey.plugin import (
     UncacheableError,
     Verdict,
     carry,
-    temporary_folder,
 )
-from graphkey.plugin.triton import is_inductors
 
 
 class KernelJob(Job[Any]):

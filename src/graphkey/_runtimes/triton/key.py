@@ -9,17 +9,11 @@ from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.runtime import driver
 
-from graphkey.plugin import (
-    Key,
-    Reason,
-    UncacheableError,
-    differences,
-    file_digest,
-    hex_digest,
-    option_text,
-)
-from graphkey.plugin import triton as installed
-from graphkey.plugin.code import NO_TOOLCHAIN, c_library, code_digest, python_abi, toolchain
+from graphkey._support import differences, hex_digest
+from graphkey._support import triton as installed
+from graphkey._support.code import c_library, python_abi
+from graphkey.plugin import Key, Reason, UncacheableError, file_digest, option_text
+from graphkey.plugin.code import NO_TOOLCHAIN, code_digest, toolchain
 
 # These include only Triton's headers, Python's and the system's.
 _HELPERS = ("cuda_utils", "__triton_launcher")

@@ -12,18 +12,8 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from graphkey._runtimes.triton import key
-from graphkey.plugin import (
-    Draft,
-    Entry,
-    Job,
-    Key,
-    Manifest,
-    OwnError,
-    Reason,
-    Subject,
-    Transient,
-    carry,
-)
+from graphkey._support import Transient
+from graphkey.plugin import Draft, Entry, Job, Key, Manifest, OwnError, Reason, Subject, carry
 
 _TIMINGS = "timings.json"
 

@@ -117,8 +117,10 @@ def _table(findings: Sequence[Finding], first: int) -> str:
         f"<td>{escaped(each.where)} <td>{escaped(each.message)}"
         for number, each in enumerate(findings[:_MAX_LISTED], first)
     )
-    more = f"<p>Only the first {_MAX_LISTED:,} are listed.</p>" * (len(findings) > _MAX_LISTED)
-    return f"<table><tr><th>#<th>Kind<th>Layer<th>Where<th>What{rows}</table>{more}" * bool(rows)
+    more = (
+        f"<p>Only the first {_MAX_LISTED:,} are listed.</p>" if len(findings) > _MAX_LISTED else ""
+    )
+    return f"<table><tr><th>#<th>Kind<th>Layer<th>Where<th>What{rows}</table>{more}" if rows else ""
 
 
 def _chart(findings: Sequence[Finding]) -> str:
@@ -146,7 +148,8 @@ def _chart(findings: Sequence[Finding]) -> str:
     )
     return (
         f'<h2>Change by layer</h2><p>{meaning}</p><table class="layers">{"".join(rows)}</table>'
-        * bool(rows)
+        if rows
+        else ""
     )
 
 

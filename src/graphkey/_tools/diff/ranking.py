@@ -43,7 +43,7 @@ def folded(findings: Sequence[Finding]) -> tuple[list[Finding], dict[str, list[F
     swapped = [each for each in findings if each.message == SWAPPED and not each.plumbing]
     counts = Counter(str(node.operator) for f in plumbing if (node := f._new or f._old))
     names = ", ".join(f"{count:,} {name}" for name, count in counts.most_common(6))
-    names += ", ..." * (len(counts) > 6)
+    names += ", ..." if len(counts) > 6 else ""
     groups = {
         f"shape plumbing: {len(plumbing):,} findings ({names})": plumbing,
         f"operands in the other order, which changes nothing: {len(swapped):,} findings": swapped,

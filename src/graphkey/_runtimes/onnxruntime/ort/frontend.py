@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from graphkey._support.onnx import Onnx
 from graphkey.plugin import Source
-from graphkey.plugin.onnx import Onnx
 
 if TYPE_CHECKING:
-    from graphkey.plugin.graph import Model
+    from graphkey._support.graph import Model
 
 
 class Ort(Onnx):

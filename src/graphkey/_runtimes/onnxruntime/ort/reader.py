@@ -3,9 +3,9 @@
 from typing import Any
 
 from graphkey._runtimes.onnxruntime.ort.tables import Buffer, Table
+from graphkey._support.graph import MAX_NESTING, Model, make_names_unique
+from graphkey._support.onnx import CLASSES, LARGE_BYTES, Skeleton, read_onnx
 from graphkey.plugin import ModelError, Source
-from graphkey.plugin.graph import MAX_NESTING, Model, make_names_unique
-from graphkey.plugin.onnx import CLASSES, LARGE_BYTES, Skeleton, read_onnx
 
 _STRING = 8
 _FLOAT, _INT, _TEXT, _TENSOR, _GRAPH, _FLOATS, _INTS, _TEXTS, _TENSORS, _GRAPHS = range(1, 11)

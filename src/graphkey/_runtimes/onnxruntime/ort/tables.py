@@ -8,7 +8,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from graphkey.plugin import ModelError, Reader, Stored
+from graphkey._support import Reader, Stored
+from graphkey.plugin import ModelError
 
 _PAGE_BYTES = 16 * 1024
 # Offsets may be shared, so a small file can describe a huge model. Honest files share only

@@ -5,16 +5,8 @@ from typing import Any
 
 import openvino
 
-from graphkey.plugin import (
-    IN_MEMORY,
-    MemoryBlob,
-    ModelError,
-    Source,
-    Stored,
-    encode,
-    one_line,
-    temporary_folder,
-)
+from graphkey._support import IN_MEMORY, MemoryBlob, Stored, encode, one_line, temporary_folder
+from graphkey.plugin import ModelError, Source
 
 # The layers that one was made from, and where a constant lay in its file.
 _HARMLESS = ("fused_names_0", "WeightlessCacheAttribute_0")

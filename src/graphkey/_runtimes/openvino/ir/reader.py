@@ -8,8 +8,8 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from graphkey.plugin import LFS_POINTER, ModelError, Source, Stored, encode, tagged
-from graphkey.plugin.graph import (
+from graphkey._support import LFS_POINTER, Stored, encode, tagged
+from graphkey._support.graph import (
     MAX_NESTING,
     Attribute,
     Graph,
@@ -22,6 +22,7 @@ from graphkey.plugin.graph import (
     ValueType,
     dense_tensor,
 )
+from graphkey.plugin import ModelError, Source
 
 VERSIONS = ("10", "11")
 MAX_XML_BYTES = 256 * 1024**2

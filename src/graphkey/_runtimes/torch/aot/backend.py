@@ -18,19 +18,8 @@ from graphkey._runtimes.torch.patched import has_patched_operators
 from graphkey._runtimes.torch.pt2.effects import KNOWN_DOMAINS
 from graphkey._runtimes.torch.pt2.interface import Interface
 from graphkey._runtimes.torch.pt2.symbols import Symbols, compiled
-from graphkey.plugin import (
-    Details,
-    Exporting,
-    Keying,
-    Proving,
-    Request,
-    Sampling,
-    UncacheableError,
-    check_inputs,
-    check_version,
-    float_mode,
-    on_baseline,
-)
+from graphkey._support import Details, check_inputs, float_mode, on_baseline
+from graphkey.plugin import Backend, Request, UncacheableError
 from graphkey.plugin.code import NO_TOOLCHAIN
 
 if TYPE_CHECKING:
@@ -50,14 +39,14 @@ class Options(NamedTuple):
         return {"cpp.threads": torch.get_num_threads()} | self.settings
 
 
-class Inductor(Keying, Proving, Exporting, Sampling):
+class Inductor(Backend):
     """For exported programs. Options are Inductor's settings."""
 
     formats = ("pt2",)
     registered_name = "inductor"
 
     def version(self) -> str:
-        check_version("torch", torch.__version__, release.OLDEST_TORCH)
+        release.check_torch()
         return release.torch_build()
 
     def key_revision(self, request: Request) -> int:
@@ -278,7 +267,7 @@ def _as_tensor(given: Any, device: str) -> Any:
 
 
 def _as_array(tensor: Any) -> Any:
-    from graphkey.plugin.graph import numpy_dtype
+    from graphkey._support.graph import numpy_dtype
 
     name = str(tensor.dtype).removeprefix("torch.").replace("float8_", "float8")
     bits = (

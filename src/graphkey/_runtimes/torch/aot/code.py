@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch.aot.library import load_library
-from graphkey.plugin import Details
+from graphkey._support import Details
 
 
 class Code:

@@ -14,7 +14,8 @@ from torch._inductor import compile_fx, cpp_builder
 from torch._inductor.package import package_aoti
 
 from graphkey._runtimes.torch.aot.library import LIBRARY
-from graphkey.plugin import UncacheableError, one_line
+from graphkey._support import one_line
+from graphkey.plugin import UncacheableError
 
 _SETTINGS = {
     "aot_inductor.package": True,

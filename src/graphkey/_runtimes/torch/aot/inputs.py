@@ -8,7 +8,8 @@ import torch
 
 from graphkey._runtimes.torch.pt2.interface import Input, Interface
 from graphkey._runtimes.torch.pt2.symbols import compiled
-from graphkey.plugin import ModelError, UsageError, format_shape
+from graphkey._support import UsageError, format_shape
+from graphkey.plugin import ModelError
 
 
 def torch_dtype(name: str) -> Any:

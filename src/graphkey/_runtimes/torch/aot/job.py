@@ -11,8 +11,9 @@ from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.aot.backend import Inductor, Options
 from graphkey._runtimes.torch.aot.inputs import torch_dtype
 from graphkey._runtimes.torch.pt2.archive import open_archive
-from graphkey.plugin import Key, MemoryBlob, ModelJob, Request, Snapshot, Source, UncacheableError
-from graphkey.plugin.graph import Identity, Outlines, read_model, summarize
+from graphkey._support import MemoryBlob, ModelJob, Snapshot
+from graphkey._support.graph import Identity, Outlines, read_model, summarize
+from graphkey.plugin import Key, Request, Source, UncacheableError
 
 
 class ModuleJob(ModelJob):

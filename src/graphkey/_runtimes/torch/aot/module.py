@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from graphkey import plugin
+from graphkey import _support, plugin
 from graphkey._runtimes.torch.aot.backend import Inductor
 from graphkey._runtimes.torch.aot.code import Code
 from graphkey._runtimes.torch.aot.job import ModuleJob
@@ -18,17 +18,8 @@ from graphkey._runtimes.torch.aot.program import Program, Unsuited
 from graphkey._runtimes.torch.aot.tensors import is_dense, is_lazy, is_plain, overlap
 from graphkey._runtimes.torch.aot.weights import LiveWeights
 from graphkey._runtimes.torch.pt2.memory import serialize
-from graphkey.plugin import (
-    ModelJob,
-    Outcome,
-    Request,
-    Result,
-    Source,
-    Transient,
-    UsageError,
-    collector_paused,
-    one_line,
-)
+from graphkey._support import ModelJob, Result, Transient, UsageError, collector_paused, one_line
+from graphkey.plugin import Outcome, Request, Source
 
 
 class CompiledModule:
@@ -37,7 +28,7 @@ class CompiledModule:
     def __init__(
         self, module: Any, job: ModelJob, outcome: Outcome[Any], example: tuple[Any, Any]
     ) -> None:
-        self.cache_result: Result = plugin.Served(job, outcome).result()
+        self.cache_result: Result = _support.Served(job, outcome).result()
         self.__signature__ = inspect.signature(module.forward)
         self._module, self._job = module, job
         self._awaited = outcome.key if outcome.name == "pending" else None
@@ -115,10 +106,10 @@ def compile(
     settings = backend.parse_options(options or {}).settings
     job = ModelJob(Request(Source(name, b""), None), backend)
     try:
-        cache = plugin.ProcessCache.of(plugin.Settings.load())
+        cache = _support.ProcessCache.of(_support.Settings.load())
         backend.version()
         job = _exported(module, *example, dynamic_shapes, settings)
-        outcome: Outcome[Any] = plugin.start(job, job.plain, cache)
+        outcome: Outcome[Any] = _support.start(job, job.plain, cache)
     except Exception as error:
         outcome = plugin.report_failure(error, module, job.subject, began)
     return CompiledModule(

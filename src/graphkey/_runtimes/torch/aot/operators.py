@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from graphkey.plugin import UncacheableError, one_line
+from graphkey._support import one_line
+from graphkey.plugin import UncacheableError
 
 _TORCHS_OWN = ("aten", "prims")
 

@@ -15,7 +15,8 @@ from graphkey._runtimes.torch.aot.tensors import is_dense, is_lazy, is_plain, ov
 from graphkey._runtimes.torch.modes import modes_of_a_call
 from graphkey._runtimes.torch.pt2.interface import Input, Interface
 from graphkey._runtimes.torch.pt2.symbols import compiled
-from graphkey.plugin import Request, UsageError, changed_while_read
+from graphkey._support import UsageError, changed_while_read
+from graphkey.plugin import Request
 
 
 class Graph:

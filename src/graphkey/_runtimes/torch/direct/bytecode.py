@@ -25,9 +25,10 @@ from graphkey._runtimes.torch.direct.guarding import written_guards
 from graphkey._runtimes.torch.direct.installing import rebuilt_source
 from graphkey._runtimes.torch.direct.reading import STATIC, Frame
 from graphkey._runtimes.torch.direct.watching import Trace
-from graphkey.plugin import UncacheableError, hex_digest
-from graphkey.plugin.code import cell_values, with_inner
-from graphkey.plugin.facts import CONTAINERS, keys_of, values_of
+from graphkey._support import hex_digest
+from graphkey._support.code import cell_values, with_inner
+from graphkey._support.facts import CONTAINERS, keys_of, values_of
+from graphkey.plugin import UncacheableError
 
 _COMPILED = "__compiled_fn"
 _OF_THE_CODE = """co_code co_consts co_names co_varnames co_nlocals co_stacksize co_flags

@@ -13,9 +13,9 @@ import torch
 from graphkey._runtimes.torch.content import OPERATORS
 from graphkey._runtimes.torch.direct.reading import Reader
 from graphkey._runtimes.torch.direct.texts import Texts
+from graphkey._support.code import with_inner
+from graphkey._support.facts import ROOT, Failed, Opening, keys_of
 from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import with_inner
-from graphkey.plugin.facts import ROOT, Failed, Opening, keys_of
 
 BUILTINS = "__builtins_dict__"
 

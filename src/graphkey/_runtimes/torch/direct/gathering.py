@@ -34,9 +34,9 @@ from graphkey._runtimes.torch.direct.review import (
 from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
+from graphkey._support.code import native_base, with_inner
+from graphkey._support.facts import CONTAINERS, ROOT, Fact, Failed
 from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import native_base, with_inner
-from graphkey.plugin.facts import CONTAINERS, ROOT, Fact, Failed
 
 # Dynamo reads these from an object, or from its class, without an operation.
 _ALWAYS_LOOKED_UP = """forward backward apply setup_context jvp vjp generate_vmap_rule training

@@ -15,7 +15,7 @@ import torch
 from torch._dynamo import cache_size, convert_frame, pgo, utils
 from torch._dynamo.types import GuardedCode, wrap_guarded_code
 
-from graphkey import plugin
+from graphkey import _support
 from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.installing import Installation
@@ -24,6 +24,7 @@ from graphkey._runtimes.torch.direct.recorded import FRAME
 from graphkey._runtimes.torch.inductor import ranks
 from graphkey._runtimes.torch.inductor.artifact import REPLACED
 from graphkey._runtimes.torch.naming import name_of, programs_place_of
+from graphkey._support import collector_paused
 from graphkey.plugin import (
     Conditions,
     Draft,
@@ -36,7 +37,6 @@ from graphkey.plugin import (
     Reason,
     Subject,
     UncacheableError,
-    collector_paused,
 )
 
 _WORST_FIRST = ("bypass", "pending", "miss", "hit")
@@ -67,7 +67,7 @@ class FrameJob(IndexedJob[Any]):
         with torch._inductor.config.patch(self._settings):
             self._options = key.options()
         called = key.of_the_call(self._frame, self._sizes_seen(), whole_graph=given["one_graph"])
-        self._context = plugin.without_free_text(self._options | called)
+        self._context = _support.without_free_text(self._options | called)
         self._key = key.cheap_key(self._frame, self._name)
         return self._key
 
@@ -89,7 +89,7 @@ class FrameJob(IndexedJob[Any]):
         for at, fact in enumerate(listed):
             if (found := reader.holds(fact)) is not None:
                 return self._refused(what_changed(listed, at, reader, found), at)
-        if self.cache.settings.verify or plugin.is_recording():
+        if self.cache.settings.verify or _support.is_recording():
             self._to_verify = conditions if self.cache.settings.verify else None
             asker = "the verify setting" if self.cache.settings.verify else "a recording"
             return self._refused(f"{asker} asks for it", len(listed))
@@ -137,7 +137,7 @@ class FrameJob(IndexedJob[Any]):
         began, tracing = time.perf_counter(), Tracing(self._frame, self._options)
         draft.value = result = tracing.run(self._trace)
         # Watching a trace makes it take about twice as long.
-        draft.plain_seconds = (time.perf_counter() - began - plugin.seconds_inside()) / 2
+        draft.plain_seconds = (time.perf_counter() - began - _support.seconds_inside()) / 2
         with collector_paused():
             conditions, data = tracing.written(result, copy.deepcopy(dict(self._sizes_seen())))
         (draft.folder / FRAME).write_bytes(data)
@@ -149,14 +149,14 @@ class FrameJob(IndexedJob[Any]):
 
     def differences(self, old: Manifest, new: Key) -> list[Reason]:
         is_same_frame = old.key.get("trace of") == new.components["trace of"]
-        return plugin.differences(old.key, new.components) if is_same_frame else []
+        return _support.differences(old.key, new.components) if is_same_frame else []
 
     def summed_up(self, own: Outcome[Any], inner: Sequence[Outcome[Any]]) -> Outcome[Any] | None:
         """The event is that of the frame's graph. A frame with no graph has none."""
         why = "it has not been traced here before" if own.reason.label == "new" else own.reason.text
         if own.name != "hit" and own.value.guarded_code:
             place = programs_place_of(self._frame.code, self._frame.variables)
-            plugin.tell_of_a_trace(f"{self._name}, at {place}", why + self._remark)
+            _support.tell_of_a_trace(f"{self._name}, at {place}", why + self._remark)
         if not inner:
             return None
         worst = min(inner, key=lambda each: _WORST_FIRST.index(each.name))
@@ -195,7 +195,7 @@ class FrameJob(IndexedJob[Any]):
             self._remark = ", and the stored trace agrees"
             return
         self._remark = ", and the stored trace differs"
-        plugin.log.warn(f"{self._name}: what direct mode had stored differs from a fresh trace")
+        _support.log.warn(f"{self._name}: what direct mode had stored differs from a fresh trace")
         whole = self._key.completed("inductor", self.cache.settings.namespace)
         self.cache.store.remove(whole.under(stored), "failed verification")
 

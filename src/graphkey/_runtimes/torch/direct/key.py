@@ -11,7 +11,8 @@ import torch
 from graphkey._runtimes.torch import context, extensions, machine, operators, release
 from graphkey._runtimes.torch.direct.reading import Frame
 from graphkey._runtimes.torch.naming import function_name, place_of
-from graphkey.plugin import Key, UncacheableError, __version__, differences, hex_digest
+from graphkey._support import __version__, differences, hex_digest
+from graphkey.plugin import Key, UncacheableError
 from graphkey.plugin.code import code_digest
 
 _CARDS = "/proc/driver/nvidia/gpus/*/information"  # the first line of each has its model

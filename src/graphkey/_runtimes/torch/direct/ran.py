@@ -11,9 +11,9 @@ from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.direct.describing import FrameFacts
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
+from graphkey._support.code import uses_in, with_inner
+from graphkey._support.facts import EVERY_ITEM
 from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import uses_in, with_inner
-from graphkey.plugin.facts import EVERY_ITEM
 
 _ONE_NAME_AT_A_TIME = {
     *"getattr hasattr isinstance super type __name__ AttributeError KeyError".split()

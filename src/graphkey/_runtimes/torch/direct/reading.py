@@ -11,8 +11,8 @@ from torch.utils import _pytree as pytree
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, deep_digest, is_trusted_file
 from graphkey._runtimes.torch.direct import optimizers
 from graphkey._runtimes.torch.naming import place_of
-from graphkey.plugin import facts
-from graphkey.plugin.facts import ROOT, Fact, Text
+from graphkey._support import facts
+from graphkey._support.facts import ROOT, Fact, Text
 
 # Where Dynamo keeps the functions that a program has told it to treat in another way.
 _REGISTERS = """_allowed_callable_ids _disallowed_callable_ids _nonstrict_trace_callable_ids
@@ -76,7 +76,7 @@ class Reader(facts.Reader):
         home = str(getattr(function, "__module__", ""))
         listed = (at for at, ids in enumerate(self._registers) if ids and id(function) in ids)
         marks = "".join(f" +{at}" for at in listed if at == 1 or not home.startswith("torch"))
-        return marks + " wraps" * (getattr(function, _OWN_ID, None) == id(function))
+        return f"{marks} wraps" if getattr(function, _OWN_ID, None) == id(function) else marks
 
     def _tensor(self, tensor: Any, free: list[int] | None) -> Text:
         """`free` lists the dimensions that Dynamo's guards look after, with the strides."""

@@ -7,8 +7,8 @@ from typing import Any
 from torch._guards import Source
 
 from graphkey._runtimes.torch.direct.describing import FrameFacts
+from graphkey._support.facts import ROOT, Failed, namespace_of
 from graphkey.plugin import UncacheableError
-from graphkey.plugin.facts import ROOT, Failed, namespace_of
 
 # These stand for their base, or for a part of it that the base's description has.
 _AS_THEIR_BASE = frozenset(

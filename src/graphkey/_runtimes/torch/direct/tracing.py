@@ -12,14 +12,8 @@ from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.extensions import keyed_extensions
 from graphkey._runtimes.torch.inductor import finishing
 from graphkey._runtimes.torch.inductor import job as graph_jobs
-from graphkey.plugin import (
-    Conditions,
-    Outcome,
-    OwnError,
-    UncacheableError,
-    collector_paused,
-    one_line,
-)
+from graphkey._support import collector_paused, one_line
+from graphkey.plugin import Conditions, Outcome, OwnError, UncacheableError
 
 
 class _Part(NamedTuple):

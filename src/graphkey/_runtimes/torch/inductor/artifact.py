@@ -11,7 +11,8 @@ from typing import Any
 
 from graphkey._runtimes.torch.inductor.donation import allow_a_kept_graph
 from graphkey._runtimes.torch.inductor.scrubbing import scrubbed_library, scrubbed_pickle
-from graphkey.plugin import Entry, Mismatch, Reason, UncacheableError, hex_digest
+from graphkey._support import hex_digest
+from graphkey.plugin import Entry, Mismatch, Reason, UncacheableError
 
 GRAPH, AUTOGRAD, KERNEL, TUNING = "graph", "autograd", "kernel", "tuning"
 REPLACED = Reason("replaced", "its entry was replaced while it was read")

@@ -16,7 +16,8 @@ import torch
 from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.inductor.artifact import Artifact
 from graphkey._runtimes.torch.inductor.job import GraphJob
-from graphkey.plugin import Outcome, ProcessCache, UncacheableError, log, one_line
+from graphkey._support import ProcessCache, log, one_line
+from graphkey.plugin import Outcome, UncacheableError
 
 _waiting: list[tuple[Artifact, Callable[[], Any]]] = []
 

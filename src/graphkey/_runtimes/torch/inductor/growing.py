@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from graphkey import plugin
+from graphkey import _support
 from graphkey._runtimes.torch.inductor import ranks, tuning
 from graphkey._runtimes.torch.inductor.artifact import Artifact, thread
-from graphkey.plugin import Key, Mismatch, Outcome, ProcessCache, Reason, Subject
+from graphkey._support import ProcessCache
+from graphkey.plugin import Key, Mismatch, Outcome, Reason, Subject
 
 
 class Growth:
@@ -68,13 +69,13 @@ class Growth:
                 with contextlib.suppress(Mismatch, OSError):
                     artifact.fill_from(entry)
                     tuning.restore(artifact)
-            with self.compiling():
+            with self.compiling(), _support.compiling(self._subject):
                 compiled = compiler()
             if ranks.collectives_so_far() != collectives:
                 self._stored = None
             self.keep(time.perf_counter() - began)
         if artifact.compiles > compiles and hit:
             why = Reason("backward", "its backward graph had not been compiled yet")
-            plugin.report(Outcome("miss", None, why, key), self._subject, cache, began)
+            _support.report(Outcome("miss", None, why, key), self._subject, cache, began)
         thread.after_backward = artifact, self.keep
         return compiled

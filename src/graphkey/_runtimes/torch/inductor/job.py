@@ -16,6 +16,8 @@ from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.growing import Growth
 from graphkey._runtimes.torch.inductor.later import until_built
 from graphkey._runtimes.torch.naming import frame_being_traced, name_of
+from graphkey._support import collector_paused, is_recording
+from graphkey._support.code import OTHER_COMPILER
 from graphkey.plugin import (
     Completed,
     Conditions,
@@ -30,10 +32,7 @@ from graphkey.plugin import (
     Subject,
     UncacheableError,
     Verdict,
-    collector_paused,
-    is_recording,
 )
-from graphkey.plugin.code import OTHER_COMPILER
 
 Compiled = Callable[..., Any]
 # Each is told of every job that has ended.

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from graphkey.plugin import Key, ProcessCache
+from graphkey._support import ProcessCache
+from graphkey.plugin import Key
 
 
 def until_built(graph: Any, code: CodeType, cache: ProcessCache, key: Key) -> Callable[..., Any]:

@@ -13,14 +13,8 @@ from graphkey._runtimes.torch.inductor.growing import Growth
 from graphkey._runtimes.torch.inductor.job import Compiled, GraphJob
 from graphkey._runtimes.torch.inductor.starting import thread
 from graphkey._runtimes.torch.inductor.writing import read_graph
-from graphkey.plugin import (
-    Act,
-    Key,
-    Outcome,
-    OwnError,
-    Subject,
-    UncacheableError,
-)
+from graphkey._support import Act
+from graphkey.plugin import Key, Outcome, OwnError, Subject, UncacheableError
 
 
 class _ReplayedJob(GraphJob):

@@ -10,7 +10,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from graphkey._runtimes.torch import operators
 from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.graph import HAD_A_VALUE, NOTES
-from graphkey.plugin import UncacheableError, one_line
+from graphkey._support import one_line
+from graphkey.plugin import UncacheableError
 
 # The rest of a node's notes refer to the program: its tensors, classes and files.
 _NOTES = frozenset([*NOTES, HAD_A_VALUE, "ac_graph_id", "unbacked_bindings"])

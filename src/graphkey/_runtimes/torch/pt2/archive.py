@@ -10,8 +10,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from graphkey.plugin import Blob, MemoryBlob, ModelError, Source, Stored
-from graphkey.plugin.graph import ELEMENT_BITS, Tensor, byte_size
+from graphkey._support import Blob, MemoryBlob, Stored
+from graphkey._support.graph import ELEMENT_BITS, Tensor, byte_size
+from graphkey.plugin import ModelError, Source
 
 MAX_UNPACKED_BYTES = 1024**3
 # A view can claim any size over a few bytes.

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from graphkey.plugin import Frontend, Source, Traits
+from graphkey._support import Traits
+from graphkey.plugin import Frontend, Source
 
 if TYPE_CHECKING:
-    from graphkey.plugin.graph import Model
+    from graphkey._support.graph import Model
 
 
 class Pt2(Frontend):

@@ -3,8 +3,8 @@
 import json
 from typing import Any, NamedTuple, Self
 
-from graphkey.plugin import Traits
-from graphkey.plugin.graph import Identity, Model, Node, Outlines
+from graphkey._support import Traits
+from graphkey._support.graph import Identity, Model, Node, Outlines
 
 
 class Input(NamedTuple):

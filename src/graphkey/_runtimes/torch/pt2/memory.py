@@ -11,7 +11,8 @@ from torch._export.serde import serialize as serde
 from torch._export.serde.union import _Union
 from torch.utils import _pytree as pytree
 
-from graphkey.plugin import IN_MEMORY, MemoryBlob, ModelError, Source, Stored, one_line
+from graphkey._support import IN_MEMORY, MemoryBlob, Stored, one_line
+from graphkey.plugin import ModelError, Source
 
 
 def serialize(exported: Any) -> Source:

@@ -11,8 +11,7 @@ from graphkey._runtimes.torch.pt2 import effects, trees
 from graphkey._runtimes.torch.pt2.archive import DTYPES, STRIDED, Archive, device_name, open_archive
 from graphkey._runtimes.torch.pt2.interface import Findings, Input, Interface
 from graphkey._runtimes.torch.pt2.symbols import Symbols, compiled
-from graphkey.plugin import ModelError, Source
-from graphkey.plugin.graph import (
+from graphkey._support.graph import (
     MAX_NESTING,
     UNKNOWN,
     Attribute,
@@ -24,6 +23,7 @@ from graphkey.plugin.graph import (
     Value,
     ValueType,
 )
+from graphkey.plugin import ModelError, Source
 
 SCHEMA_MAJOR = 8
 
@@ -303,7 +303,9 @@ class _Reader:
                 n for n, held in settings.items() if "%" in json.dumps(held)
             )
             plain |= {} if results == ["%"] else {"(outputs)": results}
-            attributes += [_attribute(n + "*" * (n in graphs), held) for n, held in plain.items()]
+            attributes += [
+                _attribute(f"{n}*" if n in graphs else n, held) for n, held in plain.items()
+            ]
             self._operators[key] = Operator(
                 domain, name, self._opsets.get(domain, 0),
                 tuple(sorted(attributes, key=lambda attribute: attribute.name)),

@@ -1,22 +1,21 @@
-"""What a backend may also do. It defines the members it needs, and gets these defaults."""
+"""The defaults of what a backend may also define, in groups by their purpose."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from graphkey._base.errors import UncacheableError
-from graphkey._models.backends.backend import Backend, Details
 from graphkey._models.backends.request import Request
+from graphkey._models.backends.required import Details, Required
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-P = TypeVar("P")
 Recipe = Callable[[Request, "Path"], Details | None]
 
 
-class Keying(Backend):
+class Keying(Required):
     """For a compiler that tells more apart than the digests do, or has other targets."""
 
     # A file with any other quirk gets entries of its own, apart from those of equivalent models.
@@ -44,7 +43,7 @@ class Keying(Backend):
         return request.options
 
 
-class Planning(Backend):
+class Planning(Required):
     """For a compiler that knows what a build takes and gains, or has several ways to one."""
 
     def recipes(self, request: Request) -> Iterable[Recipe]:
@@ -66,7 +65,7 @@ class Planning(Backend):
         return float(details.get("plain_seconds", built + loaded))
 
 
-class Proving(Backend):
+class Proving(Required):
     """Runs an artifact beside what its build gave to `request.prove_against`, or a `reference`."""
 
     # Their artifacts are known to come out wrong, so they are stored only once proved.
@@ -88,7 +87,7 @@ class Proving(Backend):
         raise NotImplementedError
 
 
-class Exporting(Backend):
+class Exporting(Required):
     """For artifacts that are deployed without graphkey, and for `run --record`."""
 
     def export_options(self, options: Any) -> Any:
@@ -107,7 +106,7 @@ class Exporting(Backend):
         return dict(options)
 
 
-class Splitting(Backend):
+class Splitting(Required):
     """For models in pieces."""
 
     def supports(self, domain: str, operator: str) -> bool:
@@ -127,7 +126,7 @@ class Splitting(Backend):
         return self.run(request, loaded, inputs)
 
 
-class Sampling(Backend):
+class Sampling(Required):
     """For `graphkey selftest`."""
 
     def sample_options(self) -> Mapping[str, Mapping[str, Any]]:
@@ -141,19 +140,3 @@ class Sampling(Backend):
     def save_sample(self, folder: Path, w: Any, factor: float) -> Path | None:
         """A model of `relu(x @ w) * factor` for 2 rows, in its own format. None for one in ONNX."""
         return None
-
-
-def seen_as(protocol: Callable[[], P], backend: Backend) -> P:
-    """The backend's own members, whether or not it derives from the protocol, over the defaults."""
-    return cast(P, _Completed(backend, protocol))
-
-
-class _Completed:
-    def __init__(self, backend: Backend, protocol: object) -> None:
-        self._backend, self._protocol = backend, protocol
-
-    def __getattr__(self, name: str) -> Any:
-        if hasattr(self._backend, name):
-            return getattr(self._backend, name)
-        default = getattr(self._protocol, name)
-        return default.__get__(self) if callable(default) else default

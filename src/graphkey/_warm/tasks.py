@@ -1,4 +1,4 @@
-"""Reads a warm-up manifest into the list of what to compile."""
+"""Reads a warm-up list into what there is to compile."""
 
 from __future__ import annotations
 
@@ -41,9 +41,9 @@ class Task:
     recorded: bool = False  # `path` is what the compiler `backend` wrote down inside a program
 
 
-def read_manifest(path: str | os.PathLike[str]) -> list[Task]:
-    manifest = Path(path).absolute()
-    top = read_toml(manifest)
+def read_list(path: str | os.PathLike[str]) -> list[Task]:
+    listing = Path(path).absolute()
+    top = read_toml(listing)
     try:
         _check_keys(top, ("model", "models", "graph"))
         models = [*_listed(top.get("model", [])), *_listed(top.get("models", []))]
@@ -54,8 +54,8 @@ def read_manifest(path: str | os.PathLike[str]) -> list[Task]:
             raise UsageError("it lists no model. Add a [[model]] table with a path.")
         shared = {name: top[name] for name in _SHARED_KEYS if name in top}
         tables = ({"path": model} if isinstance(model, str) else model for model in models)
-        tasks = [task for table in tables for task in _tasks(shared, table, manifest.parent)]
-        return tasks + [_graph(shared, table, manifest.parent) for table in graphs]
+        tasks = [task for table in tables for task in _tasks(shared, table, listing.parent)]
+        return tasks + [_graph(shared, table, listing.parent) for table in graphs]
     except UsageError as error:
         raise UsageError(f"{os.fspath(path)}: {error}") from None
 
@@ -88,7 +88,7 @@ def _tasks(shared: dict[str, Any], own: Any, folder: Path) -> list[Task]:
     _check_keys(_typed(own, dict, "a model is a table"), ("path",))
     table = _merged(shared, own)
     written = os.path.expanduser(_typed(table.get("path"), str, "each model needs a path"))
-    # What matches nothing is kept, to fail as one model and not as the whole manifest.
+    # What matches nothing is kept, to fail as one model and not as the whole list.
     matches = (
         [] if (folder / written).exists() else glob.glob(written, root_dir=folder, recursive=True)
     )

@@ -46,7 +46,7 @@ def _call(name: str, method: Any, core: Any, /, *arguments: Any, **named: Any) -
 
 
 # What stands in for each method. It gets the original first.
-RECORDED: dict[str, Callable[..., Any]] = {
+WATCHED: dict[str, Callable[..., Any]] = {
     "__init__": _start,
     **{name: functools.partial(_call, name) for name in _CHANGES},
 }

@@ -1,7 +1,6 @@
 """Facts about Python objects, for an indexed job whose compiler reads the program's objects."""
 
 from graphkey._core.facts import (
-    ANY,
     CONTAINERS,
     ROOT,
     Fact,
@@ -16,7 +15,6 @@ from graphkey._core.facts import (
 from graphkey._core.opening import EVERY_ITEM, Opening
 
 __all__ = [
-    "ANY",
     "CONTAINERS",
     "EVERY_ITEM",
     "ROOT",

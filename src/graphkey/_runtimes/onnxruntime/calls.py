@@ -48,7 +48,7 @@ def _call(name: str, method: Any, options: Any, /, *arguments: Any, **named: Any
 
 
 # What stands in for each method. It gets the original first.
-RECORDED: dict[str, Callable[..., Any]] = {
+WATCHED: dict[str, Callable[..., Any]] = {
     "__init__": _start,
     **{name: functools.partial(_call, name) for name in _METHODS},
 }
@@ -59,5 +59,5 @@ class SessionOptions(_NATIVE):  # type: ignore[misc, valid-type]
 
 
 Patches(
-    "onnxruntime", *(Patch(__name__, f"SessionOptions.{name}", f) for name, f in RECORDED.items())
+    "onnxruntime", *(Patch(__name__, f"SessionOptions.{name}", f) for name, f in WATCHED.items())
 ).install()
