@@ -1,18 +1,22 @@
 """Starts models on every backend while faults hit one cache and its remote, and checks each output.
 
-    python scripts/soak.py [--operations 100000] [--faulted-misses 5000] [--seed 0] [BACKEND...]
+    python scripts/soak.py [--operations 100000] [--faulted-misses 2000] [--seed 0] [BACKEND...]
 
 Exits 1 if a start gave a wrong result or an error, or if a worker died by itself. For Linux.
+It goes on until each runtime that gets faulted misses has had that many.
 """
 
 import argparse
 import collections
 import contextlib
+import ctypes
 import errno
 import logging
+import math
 import multiprocessing
 import os
 import random
+import re
 import resource
 import shutil
 import sys
@@ -27,7 +31,7 @@ import numpy as np
 
 import graphkey
 
-JITS = ("jax", "torch.compile")
+JITS = ("jax", "torch.compile", "numba", "extension", "triton")
 BACKENDS = ("onnxruntime", "openvino", "iree", "paddle", "inductor", *JITS)
 # Each model gives factor + 1. The wide ones have a weight in common, which entries share.
 WIDTHS = {1: 2_000, 2: 2_000, 3: 2_000, 4: 150_000, 5: 150_000, 6: 150_000}
@@ -100,6 +104,14 @@ def start_in_a_program(backend, factor):
             torch._dynamo.reset()
             x = torch.from_numpy(x)
             y = torch.compile(lambda x: torch.addmm(x, x, x, alpha=factor))(x)
+        elif backend == "numba":
+            import numba
+
+            y = x * numba.njit(lambda x: x * factor + x)(1)
+        elif backend == "extension":
+            y = x * built_factor(factor + 1)
+        elif backend == "triton":
+            y = x * compiled_factor(factor + 1)
         else:
             import onnx.parser
 
@@ -114,6 +126,33 @@ def start_in_a_program(backend, factor):
     finally:
         end()
     return events[-1].outcome if np.array_equal(y, np.eye(2) * (factor + 1)) else "WRONG"
+
+
+def built_factor(factor):
+    """What a library that was built with it holds."""
+    import tvm_ffi.cpp
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.c").write_text(f"int factor = {factor};")
+        path = tvm_ffi.cpp.build("a", sources=[f"{folder}/a.c"], build_directory=folder)
+        return ctypes.c_int.in_dll(ctypes.CDLL(path), "factor").value
+
+
+def compiled_factor(factor):
+    """What the code of a kernel that stores it has in it."""
+    import triton
+    import triton.language as tl
+
+    def store(out, value):
+        tl.store(out, value)
+
+    types, card = (
+        {"out": "*i32", "value": "constexpr"},
+        triton.backends.compiler.GPUTarget("cuda", 90, 32),
+    )
+    source = triton.compiler.ASTSource(triton.jit(store), types, {"value": factor})
+    code = triton.compile(source, card, {"enable_fp_fusion": True}).asm["ptx"]
+    return int(re.search(r"mov\.\w+\s+%r\d+, (\d+);", code)[1])
 
 
 class FailingDisk:
@@ -204,7 +243,7 @@ def work(folder, backend, seed):
                 [fault] = chance.choices([*INSIDE_FAULTS], [n for _, n in INSIDE_FAULTS.values()])
                 log.write(f"fault: {fault}\n".encode())
                 outcome = start_in_a_child(fault, *arguments)
-            elif backend in ("onnxruntime", *JITS) and chance.random() < 0.7:
+            elif backend in ("onnxruntime", *JITS) and chance.random() < 0.8:
                 disk.arm()
                 outcome = start_in_a_program(backend, chance.randrange(10, 100_000))
                 disk.left = None
@@ -251,15 +290,18 @@ def strike(act, folder, chance):
         shutil.rmtree(cache, ignore_errors=True)
 
 
-def faulted_misses(counts):
-    return sum(count for name, count in counts.items() if name.startswith("faulted miss"))
+def faulted_misses(counts, backends):
+    """Of the runtime that has had the fewest."""
+    faulted = set(backends) & {"onnxruntime", *JITS}
+    return min((counts[f"faulted miss: {each}"] for each in faulted), default=math.inf)
 
 
 def soak(folder, backends, operations, misses, seed):
     os.environ.update(
         GRAPHKEY_DIR=str(folder / "cache"), GRAPHKEY_MAX_SIZE="8M", GRAPHKEY_TRUST_UNSIGNED="1",
         GRAPHKEY_REMOTE=str(folder / "remote"), GRAPHKEY_REMOTE_RETRY="1s",
-        TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"),
+        TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"), TRITON_HOME=str(folder),
+        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     )  # fmt: skip
     chance, counts = random.Random(seed), collections.Counter()
     context = multiprocessing.get_context("spawn")
@@ -277,9 +319,9 @@ def soak(folder, backends, operations, misses, seed):
     (folder / "outcomes").touch()
     workers = [hire(work, backend, chance.random()) for backend in (*backends, backends[0])]
     with open(folder / "outcomes") as outcomes:
-        while (counts.total() < operations or faulted_misses(counts) < misses) and not counts[
-            "CRASH"
-        ]:
+        while (
+            counts.total() < operations or faulted_misses(counts, backends) < misses
+        ) and not counts["CRASH"]:
             # By starts and not by time, so that a slow machine still gets to its hits.
             due = counts.total() + STARTS_A_FAULT
             while counts.total() < due and all(worker.exitcode is None for worker in workers):
@@ -308,7 +350,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("backends", nargs="*", default=BACKENDS)
     parser.add_argument("--operations", type=int, default=100_000)
-    parser.add_argument("--faulted-misses", type=int, default=5000)
+    parser.add_argument("--faulted-misses", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

@@ -1,14 +1,32 @@
 #!/usr/bin/env bash
-# Runs the tests of PyTorch and JAX on the oldest and the newest release that graphkey supports.
-# Needs uv, about 15 GB of disk, and a Python of 3.12 or later for the newest JAX.
-set -euo pipefail
+# Runs the tests that compare graphkey with the plain runtime, on every release that it claims.
+#
+#     scripts/versions.sh [REQUIREMENT...]     such as 'torch==2.12.*'; all of them by default
+#
+# Needs uv, which fetches a Python of 3.12 if there is none, and about 10 GB of disk.
+set -uo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-for wanted in "torch==2.11.*" "torch==2.16.*" "jax==0.9.0" "jax==0.12.*"; do
-  echo "== $wanted"
-  uv venv -q --clear "$work/env"
-  uv pip install -q --python "$work/env" -e '.[onnxruntime,remote]' "$wanted" pytest pytest-xdist hypothesis
-  "$work/env/bin/pytest" -q -n 2 "tests/runtimes/${wanted%%=*}"
+claimed=(torch==2.{11..16}.\* jax==0.{9..12}.\* triton==3.{6..9}.\* numba==0.{62..68}.\* onnxruntime==1.{24..32}.\*)
+(($#)) && claimed=("$@")
+status=0
+for wanted in "${claimed[@]}"; do
+  name=${wanted%%=*}
+  case $name in
+    torch) tests=(tests/runtimes/{torch/test_{compile,changes,oracle,module}.py,extension/test_torch.py} -m differential) ;;
+    onnxruntime) tests=(tests/runtimes/onnxruntime/test_session.py tests/cli/test_run.py) ;;
+    *) tests=("tests/runtimes/$name") ;;
+  esac
+  uv venv -q --clear --python 3.12 "$work/env"
+  if ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" onnxruntime ninja pytest pytest-xdist hypothesis; then
+    echo "$wanted: cannot be installed"
+  elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q -n auto "${tests[@]}" >"$work/log" 2>&1; then
+    echo "$wanted: $(tail -n 1 "$work/log")"
+  else
+    echo "$wanted: FAILED" && grep -E '^(FAILED|ERROR|E  )' "$work/log" | cut -c 1-300
+    status=1
+  fi
 done
+exit "$status"

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from graphkey import plugin
+from graphkey.plugin import code
 from graphkey._base.settings import Settings
 from graphkey._cli.main import _COMMANDS
 from tests.support.models import save_scaler
@@ -40,21 +42,21 @@ def test_the_examples_run(page, tmp_path):
     environment = os.environ | {
         "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     }
-    for language, code in examples(page):
+    for language, text in examples(page):
         if language == "toml":
-            name = re.match(r"# (\w+\.toml)", code)
-            (tmp_path / (name[1] if name else "example.toml")).write_text(code)
+            name = re.match(r"# (\w+\.toml)", text)
+            (tmp_path / (name[1] if name else "example.toml")).write_text(text)
             if name and name[1] == "config.toml":
                 shutil.copy(tmp_path / name[1], os.environ["GRAPHKEY_CONFIG"])
                 assert Settings.load().lock_timeout == 600
             continue
-        if "--backend iree" in code:
+        if "--backend iree" in text:
             pytest.importorskip("iree")
-        command = [sys.executable, "-c", code] if language == "python" else ["sh", "-ec", code]
+        command = [sys.executable, "-c", text] if language == "python" else ["sh", "-ec", text]
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
-        assert (done.returncode, "error" in done.stderr) == (0, False), f"{code}\n{done.stderr}"
+        assert (done.returncode, "error" in done.stderr) == (0, False), f"{text}\n{done.stderr}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -76,6 +78,12 @@ def test_every_command_and_setting_is_in_the_reference():
     ] == []
 
 
-def test_the_demo_misses_hits_and_notices_new_weights():
+def test_every_name_for_plugins_is_in_a_guide():
+    guides = "".join(page.read_text(encoding="utf-8") for page in PAGES if "writing" in page.name)
+    spans = " ".join(re.findall(r"`([^`\n]+)`", guides))
+    assert set(plugin.__all__ + code.__all__) - set(re.findall(r"\w+", spans)) == set()
+
+
+def test_the_onnx_example_misses_hits_and_notices_new_weights():
     lines = finish(spawn(ROOT / "examples" / "quickstart.py")).stdout
     assert re.findall(r"ms  (\w+):", lines) == ["miss", "hit", "hit", "miss"]

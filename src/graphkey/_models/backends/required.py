@@ -18,6 +18,9 @@ Details = dict[str, Any]
 
 
 class Required(ABC):
+    """What every backend has."""
+
+    # With "unread" among them, it is offered a model with a broken tensor, and an empty summary.
     formats: tuple[str, ...] = ("onnx",)
     registered_name = ""  # its entry point's, set by graphkey
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from graphkey.plugin import (
     Verdict,
     carry,
 )
+
+_TEXTS = "texts"  # the intermediate code of every stage, as one file is fetched sooner than five
 
 
 class KernelJob(Job[Any]):
@@ -56,22 +59,34 @@ class KernelJob(Job[Any]):
         self._place(kernel, files)
         if key.active_target() not in (active, self._target):
             raise UncacheableError("its compile asked for the card, which is not its target")
+        texts = {}
         for name, data in files.items():
             if name.endswith(".json"):  # it has the libraries' paths
-                data = json.dumps(json.loads(data) | {"extern_libs": None}).encode()
-            (draft.folder / name).write_bytes(data)
-        draft.details |= {"hash": kernel.hash, "files": list(files)}
+                (draft.folder / name).write_text(
+                    json.dumps(json.loads(data) | {"extern_libs": None})
+                )
+            elif name.endswith(".cubin"):
+                (draft.folder / name).write_bytes(data)
+            else:
+                texts[name] = data.decode()
+        (draft.folder / _TEXTS).write_bytes(zlib.compress(json.dumps(texts).encode()))
+        draft.details["hash"] = kernel.hash
         return kernel
 
     def load(self, entry: Entry) -> Any:
-        began, details = time.perf_counter(), entry.manifest.details
-        group = {name: entry.file(name) for name in details["files"]}
-        kernel = CompiledKernel(self._source, group, details["hash"])
+        began = time.perf_counter()
+        group = {name: entry.file(name) for name in entry.manifest.files if name != _TEXTS}
+        kernel = CompiledKernel(self._source, group, entry.manifest.details["hash"])
+        texts = json.loads(zlib.decompress(Path(entry.file(_TEXTS)).read_bytes()))
+        kernel.asm.update({name.rpartition(".")[2]: text for name, text in texts.items()})
         libraries = list(map(list, self._options.extern_libs))
         kernel.metadata = kernel.metadata._replace(extern_libs=libraries)
-        if is_inductors(self._source.fn):
-            self._place(kernel, {name: Path(path).read_bytes() for name, path in group.items()})
-        if listener := knobs.compilation.listener:
+        listener, hooks = knobs.compilation.listener, knobs.runtime.kernel_load_start_hook
+        is_profiled = getattr(hooks, "calls", hooks)
+        if listener or is_profiled or is_inductors(self._source.fn):
+            files = {name: Path(path).read_bytes() for name, path in group.items()}
+            self._place(kernel, {name: text.encode() for name, text in texts.items()} | files)
+        if listener:
             times = knobs.CompileTimes(int((time.perf_counter() - began) * 1e6), [], 0)
             told = {"metadata": kernel.metadata._asdict(), "metadata_group": kernel.metadata_group}
             listener(src=self._source, **told, times=times, cache_hit=True)
@@ -100,7 +115,7 @@ class KernelJob(Job[Any]):
             building.thread.folder = before
 
     def _place(self, kernel: Any, files: dict[str, bytes]) -> None:
-        """Inductor reads a kernel from Triton's folder. Its name there follows from our key."""
+        """Inductor and profilers read it from Triton's folder, where our key gives its name."""
         manager = cache.get_cache_manager(kernel.hash)
         kernel.metadata_group = {name: manager.put(data, name) for name, data in files.items()}
         [told] = (name for name in files if name.endswith(".json"))
