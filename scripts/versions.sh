@@ -11,16 +11,17 @@ trap 'rm -rf "$work"' EXIT
 
 claimed=(torch==2.{11..16}.\* jax==0.{9..12}.\* triton==3.{6..9}.\* numba==0.{62..68}.\* onnxruntime==1.{24..32}.\*)
 (($#)) && claimed=("$@")
+compared='cannot_tell or second_start or own_keys or stale_start or bound_to_its_own or ranks_build'
 status=0
 for wanted in "${claimed[@]}"; do
   name=${wanted%%=*}
   case $name in
-    torch) tests=(tests/runtimes/{torch/test_{compile,changes,oracle,module}.py,extension/test_torch.py} -m differential) ;;
+    torch) tests=(tests/runtimes/{torch,extension/test_torch.py} -k "$compared") ;;
     onnxruntime) tests=(tests/runtimes/onnxruntime/test_session.py tests/cli/test_run.py) ;;
     *) tests=("tests/runtimes/$name") ;;
   esac
   uv venv -q --clear --python 3.12 "$work/env"
-  if ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" onnxruntime ninja pytest pytest-xdist hypothesis; then
+  if ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" 'ml-dtypes!=0.7.0' onnxruntime ninja pytest pytest-xdist hypothesis; then
     echo "$wanted: cannot be installed"
   elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q -n auto "${tests[@]}" >"$work/log" 2>&1; then
     echo "$wanted: $(tail -n 1 "$work/log")"

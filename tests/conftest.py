@@ -7,9 +7,12 @@ os.environ["DO_NOT_TRACK"] = "1"
 os.environ["CI"] = "true"  # the only switch that openvino-telemetry reads from the environment
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or each test process starts a pool
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or each tries the CPU with test builds
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # spinning threads would take the other workers' cores
 os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"
 
 import getpass
+import importlib.util
 import logging
 from unittest import mock
 
@@ -18,6 +21,8 @@ from hypothesis import HealthCheck, settings
 
 import graphkey
 from graphkey._base import blob
+
+RUNTIMES = "torch jax triton numba tvm_ffi onnxruntime openvino iree paddle".split()
 
 settings.register_profile(
     "seeded",
@@ -33,6 +38,12 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--real-models", action="store_true", help="download and test real models")
     parser.addoption("--slow", action="store_true", help="also run the slowest tests")
+
+
+def pytest_unconfigure(config):
+    absent = [name for name in RUNTIMES if not importlib.util.find_spec(name)]
+    if absent and not hasattr(config, "workerinput"):
+        print(f"Skipped these runtimes, which are not installed: {', '.join(absent)}")
 
 
 def pytest_runtest_setup(item):

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from graphkey import plugin
-from graphkey.plugin import code
 from graphkey._base.settings import Settings
 from graphkey._cli.main import _COMMANDS
+from graphkey.plugin import code
 from tests.support.models import save_scaler
 from tests.support.processes import ROOT, finish, spawn
 

@@ -145,6 +145,15 @@ def test_an_entry_that_may_be_wrong_opens_and_misses_once_with_a_reason(
     assert results[0].reason == "an earlier graphkey could get this kind of entry wrong"
 
 
+def test_the_names_for_plugins():
+    assert set(plugin.__all__) >= {
+        "Backend", "Completed", "Conditions", "Cost", "Draft", "Entry", "Frontend", "HookedJob", "IndexedJob", "Jit", "Job", "Key",
+        "Manifest", "Mismatch", "ModelError", "Outcome", "OwnError", "Patch", "Patches", "Reason", "Request", "Source", "Subject",
+        "UncacheableError", "Verdict", "carry", "check_version", "cpu", "environment", "file_digest", "intercept", "open_source",
+        "option_text", "report_failure",
+    }  # fmt: skip
+
+
 def test_the_public_graph():
     from graphkey import graph
 
@@ -192,3 +201,20 @@ def test_an_index_leads_to_its_candidate(kept_in, cache_dir, monkeypatch):
     [(key, when)] = cache.candidates(plugin.Key({"trace of": "kept"}, {}))
     found = Path(cache.entry(key).file("artifact")).read_bytes()
     assert (when, found) == ({"sizes": [1, 2]}, b"found by an index\n")
+
+
+@pytest.mark.parametrize("kept_in", ["cache", "bundle", "remote"])
+def test_what_0_4_0_stored_for_pytorch_and_jax_opens_whole(kept_in, cache_dir):
+    stored = DATA / "release-0.4.0"
+    remote = str(stored / "remote") if kept_in == "remote" else None
+    cache = graphkey.Cache(trusted_keys=stored / "writer.pub", shared=True, remote=remote)
+    keys = sorted(path.name for path in stored.glob("cache/*/entries/*"))
+    if kept_in == "cache":
+        shutil.copytree(stored / "cache", cache_dir)
+    elif kept_in == "bundle":
+        cache.import_bundle(stored / "bundle.tar")
+    assert all(map(cache._cache.entry, keys))
+    entries = cache.verify()
+    assert [entry.problem for entry in entries] == [None] * len(entries)
+    assert {"inductor", "jax"} <= {entry.backend for entry in entries}
+    assert any("trace of" in entry.components for entry in entries)

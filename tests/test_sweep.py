@@ -22,8 +22,7 @@ MODES = "whole incremental separate both"
     [
         ("onnxruntime", MODES, ["dedup", "convert"]),
         ("openvino", MODES, []),
-        ("iree", "both", []),
-        pytest.param("iree", "whole incremental separate", [], marks=pytest.mark.slow),
+        pytest.param("iree", MODES, [], marks=pytest.mark.slow),
     ],
 )
 def test_the_cache_and_the_tools_agree_with_the_plain_runtime(runtime, modes, tools):

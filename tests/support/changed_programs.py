@@ -9,6 +9,7 @@ import os
 import sys
 import traceback
 import types
+from unittest import mock
 
 import torch
 import torch._inductor.compile_fx
@@ -214,6 +215,9 @@ def backends_of_a_server(second):
 
 
 if __name__ == "__main__":
+    with mock.patch.dict(os.environ, GRAPHKEY_DISABLE="1"):  # or each fork sets Inductor up anew
+        torch.compile(lambda x: x @ x)(torch.ones(9, 9))
+    torch._dynamo.reset()
     graphkey.subscribe((events := []).append)
     is_second = sys.argv[1] == "second"
     chosen = {name: PROGRAMS[name] for name in sys.argv[2:] or PROGRAMS}

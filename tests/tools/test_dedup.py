@@ -352,6 +352,7 @@ def test_writing_one_output_again_and_again_piles_up_no_data_files(tmp_path):
     assert (run(tmp_path / "out.onnx", {"x": np.float32([2])})[0] == 5).all()
 
 
+@pytest.mark.slow
 def test_a_model_over_2_gb(tmp_path):
     size, model = 1_100_000_000, parse("g () => (uint8[] y) { y = Max(a, b, c) }")
     with open(tmp_path / "big.bin", "wb") as file:

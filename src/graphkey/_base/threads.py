@@ -10,7 +10,7 @@ _ROOM_FOR_THREADS = 4_000_000_000
 
 
 def started(
-    work: Callable[[], None], name: str, *, daemon: bool = False
+    work: Callable[[], object], name: str, *, daemon: bool = False
 ) -> threading.Thread | None:
     """None at the process's thread limit, or while the interpreter shuts down.
 
@@ -24,6 +24,6 @@ def started(
     return thread
 
 
-def spare(work: Callable[[], None], name: str) -> threading.Thread | None:
+def spare(work: Callable[[], object], name: str) -> threading.Thread | None:
     """As `started`, and also None if the model may need the addresses that a thread would take."""
     return started(work, name) if address_room() > _ROOM_FOR_THREADS else None

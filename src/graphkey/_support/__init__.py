@@ -24,6 +24,7 @@ from graphkey._base.intel import VIRTUAL_DEVICES, describe_device
 from graphkey._base.paths import temporary_folder, utf8_path
 from graphkey._base.resources import collector_paused, usable_cores
 from graphkey._base.settings import Settings
+from graphkey._base.threads import spare
 from graphkey._base.timing import UntilSaving
 from graphkey._base.units import format_shape, parse_flag
 from graphkey._core.differences import differences
@@ -103,6 +104,7 @@ __all__ = [
     "report",
     "seconds_inside",
     "shortage",
+    "spare",
     "start",
     "tagged",
     "tell_of_a_trace",

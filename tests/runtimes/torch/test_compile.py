@@ -107,6 +107,7 @@ with torch._dynamo.config.patch(enable_aot_compile=True):
     assert "force_disable_caches" in events[4]["reason"]
 
 
+@pytest.mark.slow
 def test_a_graph_that_a_process_needs_twice_saves_its_compile_once(tmp_path):
     code = """
 import torch
@@ -220,6 +221,7 @@ print(torch.compile(lambda x: x @ x)(torch.ones(2, 2))[0, 0].item())"""
     assert (done.stdout, "graphkey" in done.stderr, cache_dir.exists()) == ("2.0\n", False, False)
 
 
+@pytest.mark.slow
 @pytest.mark.real_models
 def test_a_fine_tune_resumes_on_a_new_machine_with_every_graph_a_direct_hit(
     tmp_path, remote, monkeypatch

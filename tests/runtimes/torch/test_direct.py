@@ -16,6 +16,7 @@ pytest.importorskip("torch")
 TRACED_ALWAYS = {"address"}  # it returns an `id()`
 
 
+@pytest.mark.slow
 def test_no_change_to_a_program_is_missed_and_unchanged_ones_hit_directly(tmp_path):
     def run(folder, changed):
         direct_programs.write(tmp_path / folder, changed)
@@ -116,7 +117,7 @@ def test_no_text_that_a_program_reads_is_stored_and_what_is_not_known_is_traced(
 @pytest.mark.real_models
 def test_a_slice_of_the_zoo_starts_without_a_trace():
     pytest.importorskip("transformers")
-    names = "compiled_optimizer", "torchrun_with_ddp"
+    names = "llama", "compiled_optimizer"
     done = finish(spawn("-m", "benchmarks.zoo", *names, cwd=ROOT), timeout=1200)
     assert done.stdout.splitlines()[:-1] == [f"{name}: direct" for name in names], done.stderr
 
@@ -132,6 +133,7 @@ with torch.no_grad():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.real_models
 def test_a_llama_that_was_recorded_and_warmed_starts_directly_with_no_compiler(tmp_path):
     pytest.importorskip("transformers")

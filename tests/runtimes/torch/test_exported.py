@@ -51,6 +51,7 @@ def test_a_file_misses_and_then_any_fine_tune_hits_with_no_compiler_and_no_induc
     assert len(cache.export_bundle(tmp_path / "b.tar", [tuned])) == 1
 
 
+@pytest.mark.slow
 def test_what_is_written_out_loads_with_pytorchs_own_loader(tmp_path):
     path = saved(torch.export.export(Tiny(3), (X,)), tmp_path / "a.pt2")
     cli_json("compile", path, "--backend", "inductor", "-o", tmp_path / "out")
@@ -60,6 +61,7 @@ def test_what_is_written_out_loads_with_pytorchs_own_loader(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_functional_program_writes_its_buffers_and_takes_fixed_shapes(cache):
     def count(m, x):
         m.calls.add_(1)

@@ -123,6 +123,7 @@ def test_code_that_differs_from_eager_is_not_stored_or_used(cache):
     assert_as_eager(fast(X), module, X)
 
 
+@pytest.mark.slow
 def test_a_custom_operator_is_not_run_to_prove_it_and_a_corrected_schema_is_right():
     calls = []
 
@@ -145,6 +146,7 @@ def test_a_custom_operator_is_not_run_to_prove_it_and_a_corrected_schema_is_righ
                 assert_as_eager(fast(X), module, X)
 
 
+@pytest.mark.slow
 def test_with_the_cache_off_the_module_is_still_compiled(monkeypatch, cache_dir):
     monkeypatch.setenv("GRAPHKEY_DISABLE", "1")
     fast = graphkey.torch.compile(module := Tiny(), (X,))
@@ -156,6 +158,7 @@ def test_with_the_cache_off_the_module_is_still_compiled(monkeypatch, cache_dir)
     )
 
 
+@pytest.mark.slow
 def test_the_compiled_module_follows_its_weights_the_threads_and_the_default_type():
     code = """
         import os, tempfile, threading, time, torch, graphkey.torch
@@ -182,6 +185,7 @@ def test_the_compiled_module_follows_its_weights_the_threads_and_the_default_typ
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_an_error_is_the_one_that_eager_raises():
     fast = graphkey.torch.compile(Function(lambda m, x: torch.linalg.cholesky(x)), (torch.eye(2),))
     assert fast.cache_result.outcome == "miss"
@@ -189,6 +193,7 @@ def test_an_error_is_the_one_that_eager_raises():
         fast(-torch.eye(2))
 
 
+@pytest.mark.slow
 def test_a_call_lets_other_threads_run():
     eye, ticks, done = torch.eye(1500), [], threading.Event()
     fast = graphkey.torch.compile(Function(lambda m, x: x @ x @ x @ x), (eye,))
@@ -236,6 +241,7 @@ def one_cache(tmp_path_factory):
     return str(tmp_path_factory.mktemp("states") / "cache")
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(example=sampled_from([*STATES]), weight=sampled_from([*STATES]), as_file=booleans())
 @example_of(example="overlapping itself", weight="plain", as_file=False)

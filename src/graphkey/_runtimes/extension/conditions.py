@@ -3,28 +3,29 @@
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 
 from blake3 import blake3
 
 from graphkey._runtimes.extension.plan import Command, Places
 from graphkey._runtimes.extension.reading import Text, default_folders
-from graphkey._support import hex_digest
+from graphkey._support import GraphkeyError, hex_digest, spare
 from graphkey._support.code import OTHER_COMPILER
 from graphkey.plugin import Conditions, Reason, file_digest
 
-_LARGE_BYTES = 1 << 22
+_LIBRARY = re.compile(r"\.(a|so[.\d]*)$")
 Digest = Callable[[str], str | None]
 
 
 def digest_of(path: str) -> str | None:
     """None if there is no such file."""
     try:
+        if _LIBRARY.search(path):
+            return file_digest(path)[:32]
         with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > _LARGE_BYTES:
-                return file_digest(path)[:32]
             return blake3(file.read()).hexdigest(16)
-    except OSError:
+    except (OSError, GraphkeyError):
         return None
 
 
@@ -70,19 +71,33 @@ def why_not(
         return Reason("options", "its code has the name of a folder, which is another here")
     # A machine with no compiler need not have the headers. It could build nothing else.
     can_build = all(compilers)
-    for written, expected in old["files"].items():
-        found = (path := places.here(written)) and digest(path)
+    paths = [*map(places.here, old["files"])]
+    with _hashed_meanwhile([path for path in paths if path and _LIBRARY.search(path)], digest):
+        headers = {path: digest(path) for path in paths if path and not _LIBRARY.search(path)}
+        rivals = set(_rivals(old, places)) - set(paths)
+    for path, (written, expected) in zip(paths, old["files"].items(), strict=True):
+        found = path and (headers.get(path) or digest(path))
         if found != expected and (found or can_build):
             return Reason(
                 "headers", f"{_name(path or written)} {'changed' if found else 'is gone'}"
             )
     unread = set(map(places.here, old["unread"]))
-    rivals = set(_rivals(old, places)) - set(map(places.here, old["files"]))
     if new := rivals - unread:
         return Reason("headers", f"{_name(min(new))} is new, and may be found in place of another")
     if can_build and (gone := unread - rivals):
         return Reason("headers", f"{_name(min(map(str, gone)))} is gone")
     return None
+
+
+@contextlib.contextmanager
+def _hashed_meanwhile(paths: list[str], digest: Digest) -> Iterator[None]:
+    """Libraries are large, and hashing them does not hold the GIL. `digest` remembers."""
+    thread = spare(lambda: [*map(digest, paths)], "graphkey-hash")
+    try:
+        yield
+    finally:
+        if thread:
+            thread.join()
 
 
 def _rivals(conditions: Conditions, places: Places) -> Iterator[str]:
