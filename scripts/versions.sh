@@ -3,30 +3,31 @@
 #
 #     scripts/versions.sh [REQUIREMENT...]     such as 'torch==2.12.*'; all of them by default
 #
-# Needs uv, which fetches a Python of 3.12 if there is none, and about 10 GB of disk.
+# Needs uv, which fetches Python 3.11 and 3.12 if they are missing, and about 10 GB of disk.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-claimed=(torch==2.{11..16}.\* jax==0.{9..12}.\* triton==3.{6..9}.\* numba==0.{62..68}.\* onnxruntime==1.{24..32}.\*)
+claimed=(torch==2.{11..16}.\* jax==0.{9..12}.\* triton==3.{6..9}.\* numba==0.{63..68}.\* onnxruntime==1.{24..32}.\*)
 (($#)) && claimed=("$@")
-compared='cannot_tell or second_start or own_keys or stale_start or bound_to_its_own or ranks_build'
+compared='cannot_tell or second_start or own_keys or stale_start or bound_to_its_own or ranks_build or test_inductor'
 status=0
 for wanted in "${claimed[@]}"; do
   name=${wanted%%=*}
   case $name in
-    torch) tests=(tests/runtimes/{torch,extension/test_torch.py} -k "$compared") ;;
-    onnxruntime) tests=(tests/runtimes/onnxruntime/test_session.py tests/cli/test_run.py) ;;
+    torch) tests=(tests/runtimes/{torch,extension/test_torch.py,triton/test_inductor.py} -k "$compared") ;;
+    # Which of onnxruntime's own test models it can save differs between its releases.
+    onnxruntime) tests=(tests/runtimes/onnxruntime/test_session.py tests/cli/test_run.py -k 'not shared_model') ;;
     *) tests=("tests/runtimes/$name") ;;
   esac
-  uv venv -q --clear --python 3.12 "$work/env"
+  uv venv -q --clear --python "$([ "$name" = jax ] && echo 3.12 || echo 3.11)" "$work/env"
   if ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" 'ml-dtypes!=0.7.0' onnxruntime ninja pytest pytest-xdist hypothesis; then
     echo "$wanted: cannot be installed"
-  elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q -n auto "${tests[@]}" >"$work/log" 2>&1; then
-    echo "$wanted: $(tail -n 1 "$work/log")"
+  elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q -n auto --dist=worksteal "${tests[@]}" >"$work/log" 2>&1; then
+    echo "$wanted: $(grep ' passed' "$work/log")"
   else
-    echo "$wanted: FAILED" && grep -E '^(FAILED|ERROR|E  )' "$work/log" | cut -c 1-300
+    echo "$wanted: FAILED" && grep -E '^(FAILED|ERROR|E +\w+Error)' "$work/log" | cut -c 1-300
     status=1
   fi
 done

@@ -175,7 +175,9 @@ def lines_added_above(second):
         "\n" * (10 if second else 6)
         + "def f(x, read):\n y = x @ x\n torch._dynamo.graph_break(); read(y)"
     )
-    exec(compile(source, "moved.py", "exec"), scope := {"torch": torch, "__name__": "moved"})
+    scope = vars(sys.modules.setdefault("moved", types.ModuleType("moved")))
+    scope["torch"] = torch
+    exec(compile(source, "moved.py", "exec"), scope)
     try:
         torch.compile(scope["f"])(X, torch.compiler.disable(lambda y: 1 / 0))
     except ZeroDivisionError as error:

@@ -23,7 +23,7 @@ int64_t times_seven(int64_t n) { return n * 7; }
 STABLE_TORCH_LIBRARY(seven, m) { m.def("times(int n) -> int"); }
 STABLE_TORCH_LIBRARY_IMPL(seven, CompositeExplicitAutograd, m) { m.impl("times", TORCH_BOX(&times_seven)); }
 ''')
-print(torch.ops.seven.times(6), sorted(n for n in os.listdir(os.path.dirname(path)) if n[0] != "."))
+print(torch.ops.seven.times(6), sorted(n for n in os.listdir(os.path.dirname(path)) if n[0] != "." and n != "lock"))
 """
 PRINTED = "42 ['build.ninja', 'main.cpp', 'main.o', 'seven.so']\n"
 

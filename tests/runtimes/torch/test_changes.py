@@ -24,7 +24,7 @@ def test_a_second_start_that_differs_in_what_pytorch_does_not_key_is_right(tmp_p
 # Why nothing more is needed for each part of PyTorch's own keys, in any release that is supported.
 COVERED = {
     "the graph's text or its inputs, and so the facts": """gm example_inputs fx_kwargs aot_config
-        inputs_to_check var_to_hint_override""",
+        inputs_to_check var_to_hint_override act_input_paths""",
     "the modes": """default_dtype deterministic_algorithms deterministic_algorithms_settings
         cuda_matmul_settings grad_enabled default_cuda_device_index disable_amp autocast_state
         mm_template_allow_tf32 conv_template_allow_tf32 cpp_runtime_thread_count""",
@@ -34,13 +34,13 @@ COVERED = {
         joint_custom_pre_pass joint_custom_post_pass _fuse_ddp_communication_passes
         _pre_fusion_custom_pass _post_fusion_custom_pass _custom_partitioner_fn precompile_enabled
         custom_estimator_solver_uuids compile_on_one_rank provenance_tracking_level
-        provenance_profiler_markers""",
+        provenance_profiler_markers provenance_tracking_to_timeline""",
     "the extensions": """custom_backend_passes custom_backend_codegen_configs
         custom_backend_codegen_implications""",
     "a function that has it is always traced": """saved_tensors_hooks_fx_wrap_cache_hashes
         user_defined_triton_source triton_kernel_source_codes sac_context_fn_hashes
         constant_annotations cudagraph_annotation cudagraph_override
-        region_activation_memory_budget""",
+        region_activation_memory_budget nested_inductor_config_patches""",
     "it says only by which route C++ calls one of torch's kernels": "aten_c_shim_ops",
 }
 

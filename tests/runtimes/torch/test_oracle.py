@@ -7,7 +7,7 @@ import pytest
 from tests.support.oracle.programs import source_of
 from tests.support.processes import ROOT, finish, spawn
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.posix
 # Dynamo has no guard for what each of these reads.
 UNGUARDED = [
@@ -33,6 +33,7 @@ def test_no_change_to_what_a_program_reaches_gives_a_stale_start(tmp_path):
     seen = reports(tmp_path, 0, len(UNGUARDED) + 3, 200)
     assert {each["program"]: each["stale"] for each in seen if each["stale"]} == {}
     assert [each["failed"] for each in seen if each["failed"]] == []
-    assert [each["program"] for each in seen if not each["direct"]] == ["program_3"]
+    without_a_graph = ["program_2"] if torch.__version__ < "2.12" else []  # Dynamo stops at `vars`
+    assert [each["program"] for each in seen if not each["direct"]] == [*without_a_graph, "program_3"]
     assert sum(each["changes"] for each in seen) > 300
     assert sum(each["hits"] for each in seen) > 30

@@ -14,7 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from graphkey._runtimes.numba import embedding, history, inspecting
 from graphkey.plugin import Patch, Patches, Subject, check_version, intercept
 
-OLDEST, NEWEST = "0.62", "0.68"
+OLDEST, NEWEST = "0.63", "0.68"
 _CORE, _UFUNC = "numba.core.", "numba.np.ufunc."
 
 
