@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Call, Contender, FirstCall, Program, Row, Start, in_child, race
 from benchmarks.setting import (
     FEEDS,
+    PROGRAMS,
     TITLES,
     fixture,
     ours,
@@ -149,12 +150,15 @@ def download(blob):
     with open("download/" + blob[-64:], "wb") as file:
         file.writelines(store.get(blob).stream(1 << 20))"""
         download = f"with ThreadPoolExecutor(8) as pool: list(pool.map(download, blobs))\n{session}"
-        us, peer = race(
-            ours(
-                session + "; assert kept.cache_result.tier == 'remote'",
-                "shutil.rmtree('fetching/graphkey-v1/entries')",
-                **env,
-            ),
+        fetch = session + "; assert kept.cache_result.tier == 'remote'"
+        archive = subprocess.check_output(
+            ["git", "archive", "8fa95e6", "src"], cwd=PROGRAMS.parents[1]
+        )
+        subprocess.run(["tar", "x"], input=archive, check=True)
+        old = env | {"PYTHONPATH": os.path.abspath("src"), "GRAPHKEY_DIR": "old"}
+        us, earlier, peer = race(
+            ours(fetch, "shutil.rmtree('fetching/graphkey-v1/entries')", **env),
+            ours(fetch, "shutil.rmtree('old/graphkey-v1/entries', True)", name="0.3.0", **old),
             ours(
                 download,
                 "shutil.rmtree('download', ignore_errors=True); os.mkdir('download')",
@@ -166,3 +170,4 @@ def download(blob):
             warm_up=2,
         )
     yield Row("remote hit from S3 on loopback, MiniLM", us, [peer], 1.3)
+    yield Row("a process's later fetch of MiniLM", us, [earlier], 1.1)

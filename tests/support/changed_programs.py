@@ -163,7 +163,8 @@ def ranks_that_compile_together(second):
     ]
     for module, name in switches:
         torch._dynamo.reset()
-        if name in module._config:
+        # In torch 2.12 one is on already, and does nothing without overlap scheduling.
+        if name in module._config and not module._config[name].default:
             with module.patch({name: True}):
                 torch.compile(lambda x: x @ x)(X)
     return sorted({event.outcome for event in events})

@@ -88,7 +88,7 @@ class Unsavable(Unsupported):
     LABEL = "unsavable"
 
     def __init__(self, cause: str, error: Exception | None) -> None:
-        super().__init__(self.LABEL, f"the model cannot be saved and loaded again: {cause}")
+        super().__init__(self.LABEL, f"it cannot be saved and loaded again: {cause}")
         self.error = error
 
 

@@ -316,7 +316,7 @@ def test_a_model_that_cannot_be_saved_is_not_tried_at_each_start(monkeypatch):
             t = OptionalGetElement(x) y = RandomNormalLike(t) }"""
     )
     first = graphkey.InferenceSession(model).cache_result
-    assert (first.outcome, first.reason[:25]) == ("bypass", "the model cannot be saved")
+    assert (first.outcome, first.reason[:18]) == ("bypass", "it cannot be saved")
     monkeypatch.setattr("graphkey._runtimes.onnxruntime.optimized._save", pytest.fail)
     second = graphkey.InferenceSession(model)
     assert second.cache_result.reason == first.reason

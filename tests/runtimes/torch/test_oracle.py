@@ -34,6 +34,9 @@ def test_no_change_to_what_a_program_reaches_gives_a_stale_start(tmp_path):
     assert {each["program"]: each["stale"] for each in seen if each["stale"]} == {}
     assert [each["failed"] for each in seen if each["failed"]] == []
     without_a_graph = ["program_2"] if torch.__version__ < "2.12" else []  # Dynamo stops at `vars`
-    assert [each["program"] for each in seen if not each["direct"]] == [*without_a_graph, "program_3"]
+    assert [each["program"] for each in seen if not each["direct"]] == [
+        *without_a_graph,
+        "program_3",
+    ]
     assert sum(each["changes"] for each in seen) > 300
     assert sum(each["hits"] for each in seen) > 30

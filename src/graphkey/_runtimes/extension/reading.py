@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphkey._runtimes.extension.plan import Command
-from graphkey._support import one_line
+from graphkey._support import Unsavable, one_line
 from graphkey.plugin import UncacheableError
 
 _COMMENT_OR_TEXT = re.compile(rb"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//.*|/\*[\s\S]*?\*/""")
@@ -54,14 +54,14 @@ def files_read(command: Command, folder: str, listing: Path) -> list[str]:
 
 
 def look_through(headers: Collection[str], folders: list[str], flags: list[str]) -> Text:
-    """Raises UncacheableError if the result depends on when it is built, or on an unlisted file."""
+    """Raises Unsavable if the result depends on when it is built, or on an unlisted file."""
     probed, beside, names_folders = set[str](), set[str](), False
     names = {os.path.basename(path) for path in headers}
     _check_unchanging("its command", os.fsencode(" ".join(flags)))
     for path in headers:
         data, home = Path(path).read_bytes(), os.path.dirname(path)
         if os.path.exists(f"{path}.gch"):
-            raise UncacheableError(f"{os.path.basename(path)} is precompiled, and may be stale")
+            raise Unsavable(f"{os.path.basename(path)} is precompiled, and may be stale", None)
         if any(word in data for word in (b"__DATE", b"__TIME", b".inc")):
             _check_unchanging(os.path.basename(path), _COMMENT_OR_TEXT.sub(rb"\1", data))
         for mark, name in _PROBE.findall(data) if b"_include" in data.lower() else ():
@@ -97,4 +97,4 @@ def default_folders(command: Command) -> Iterator[str]:
 
 def _check_unchanging(name: str, code: bytes) -> None:
     if found := _CHANGEABLE.search(code):
-        raise UncacheableError(f"{name} uses {found[0].decode().split()[0]}")
+        raise Unsavable(f"{name} uses {found[0].decode().split()[0]}", None)

@@ -16,6 +16,7 @@ from numba.core.registry import cpu_target
 from graphkey._runtimes.numba import history, key, saving
 from graphkey._runtimes.numba.history import Overload
 from graphkey._runtimes.numba.reading import Reading, declared
+from graphkey._support import Unsavable
 from graphkey.plugin import (
     Draft,
     Entry,
@@ -132,10 +133,11 @@ class _CodeJob(_NumbaJob):
         return self._called_with(_StandIn(rebuilt))
 
     def _check(self, made: Any) -> None:
+        """What is unsavable is remembered, so that the next start may use Numba's own cache."""
         if made.objectmode or made.lifted:
-            raise UncacheableError("it is compiled in object mode")
+            raise Unsavable("it is compiled in object mode", None)
         if _has_debug_information(made):
-            raise UncacheableError("its debug information has the paths of its files")
+            raise Unsavable("its debug information has the paths of its files", None)
         saving.check_storable(made.library)
         types = sigutils.normalize_signature(self.signature())
         if key.code_of(Reading(), self.parts(), types) != self._code:

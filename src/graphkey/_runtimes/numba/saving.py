@@ -12,19 +12,16 @@ from numba.np.ufunc import parallel
 
 from graphkey._runtimes.numba.embedding import ByName
 from graphkey._support import Transient, Unsavable, one_line
-from graphkey.plugin import UncacheableError
 
 
 def check_storable(library: Any) -> None:
     if library.has_dynamic_globals:
-        raise UncacheableError(
-            "its code holds an address, as of a ctypes function or a large array"
-        )
+        raise Unsavable("its code holds an address, as of a ctypes function or a large array", None)
     if any(
         each.name.startswith(".numba.unresolved$")
         for each in library._final_module.global_variables
     ):
-        raise UncacheableError("it and another function call each other")
+        raise Unsavable("it and another function call each other", None)
 
 
 def needed_symbols(library: Any) -> list[str]:
