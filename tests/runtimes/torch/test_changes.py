@@ -40,7 +40,8 @@ COVERED = {
     "a function that has it is always traced": """saved_tensors_hooks_fx_wrap_cache_hashes
         user_defined_triton_source triton_kernel_source_codes sac_context_fn_hashes
         constant_annotations cudagraph_annotation cudagraph_override
-        region_activation_memory_budget nested_inductor_config_patches""",
+        region_activation_memory_budget nested_inductor_config_patches
+        region_activation_memory_budget_annotations""",
     "it says only by which route C++ calls one of torch's kernels": "aten_c_shim_ops",
 }
 

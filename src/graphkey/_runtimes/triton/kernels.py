@@ -12,7 +12,6 @@ from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.runtime import cache, driver
 
 from graphkey._runtimes.triton import building, key
-from graphkey._support import temporary_folder
 from graphkey._support.triton import is_inductors
 from graphkey.plugin import (
     Draft,
@@ -54,9 +53,8 @@ class KernelJob(Job[Any]):
 
     def build(self, draft: Draft) -> Any:
         active = key.active_target()
-        kernel = draft.value = self._compile(draft.scratch)
+        kernel = draft.value = self._compile()
         files = {name: Path(path).read_bytes() for name, path in kernel.metadata_group.items()}
-        self._place(kernel, files)
         if key.active_target() not in (active, self._target):
             raise UncacheableError("its compile asked for the card, which is not its target")
         texts = {}
@@ -94,8 +92,7 @@ class KernelJob(Job[Any]):
 
     def verify(self, entry: Entry) -> Verdict:
         [name] = (name for name in entry.manifest.files if name.endswith(".cubin"))
-        with temporary_folder() as folder:
-            same = self._compile(folder).kernel == Path(entry.file(name)).read_bytes()
+        same = self._compile().kernel == Path(entry.file(name)).read_bytes()
         return Verdict(same, "Triton now compiles it to other code")
 
     def differences(self, old: Manifest, new: Key) -> list[Reason]:
@@ -105,14 +102,14 @@ class KernelJob(Job[Any]):
         """Inductor's kernels are part of a graph's start, also in its worker processes."""
         return None if is_inductors(self._source.fn) else own
 
-    def _compile(self, folder: Path) -> Any:
-        before, building.thread.folder = building.thread.folder, building.Folder(self._key, folder)
+    def _compile(self) -> Any:
+        before, building.thread.key = building.thread.key, self._key
         try:
             return self._call()
         except Exception as error:
             raise OwnError(error) from None
         finally:
-            building.thread.folder = before
+            building.thread.key = before
 
     def _place(self, kernel: Any, files: dict[str, bytes]) -> None:
         """Inductor and profilers read it from Triton's folder, where our key gives its name."""
