@@ -6,7 +6,7 @@ from benchmarks.setting import five_ways
 
 
 def triton():
-    cold, miss, warm, hit, fetched = five_ways("kernels.py", "TRITON_CACHE_DIR", 7)
+    cold, miss, warm, hit, fetched = five_ways("many_kernels.py", "TRITON_CACHE_DIR", 7)
     assert fetched.printed[0]["programs"] == []
     yield Start("Triton: 100 kernels", cold, warm, hit, fetched)
     yield Row("100 Triton kernels on a new machine", fetched, [warm], 1.25)
