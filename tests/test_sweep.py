@@ -20,7 +20,8 @@ MODES = "whole incremental separate both"
 @pytest.mark.parametrize(
     ("runtime", "modes", "tools"),
     [
-        ("onnxruntime", MODES, ["dedup", "convert"]),
+        ("onnxruntime", "whole both", ["dedup"]),
+        pytest.param("onnxruntime", "incremental separate", ["convert"], marks=pytest.mark.slow),
         ("openvino", MODES, []),
         pytest.param("iree", MODES, [], marks=pytest.mark.slow),
     ],

@@ -192,6 +192,8 @@ def test_a_real_client_gives_the_same_answer_from_the_cache(
     client, module, sessions, tmp_path, monkeypatch
 ):
     pytest.importorskip(module)
+    if client == "sentence-transformers":
+        pytest.importorskip("optimum.onnxruntime")  # its way to ONNX
     monkeypatch.syspath_prepend(ROOT)
     monkeypatch.chdir(tmp_path)
     from benchmarks.programs.clients import arguments_for

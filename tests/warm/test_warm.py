@@ -123,6 +123,7 @@ def cluster(folder, *worker_environments, scheduler_environment=None):
 OTHER_CPU = "import graphkey._base.hardware as h\nh._from_proc = lambda: ('another', {'sse2'})\n"
 
 
+@pytest.mark.slow
 def test_each_kind_of_hardware_compiles_each_task_once(manifest, remote, tmp_path):
     with cluster(tmp_path, {}, site(tmp_path / "site", OTHER_CPU)) as address:
         rows = cli_json("warm", manifest, "--scheduler", address)["results"]

@@ -71,7 +71,7 @@ def test_miss_then_hit_for_an_equivalent_model_with_the_source_deleted(compiled,
     ("name", "module", "option"),
     [
         ("paddle", "paddle", {"optimization_level": 1}),
-        ("inductor", "torch", {"max_autotune": True}),
+        pytest.param("inductor", "torch", {"max_autotune": True}, marks=pytest.mark.slow),
     ],
 )
 def test_a_backend_with_a_format_of_its_own_promises_the_same(

@@ -58,6 +58,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @needs_qemu
 def test_onnxruntime_hits_on_a_cpu_without_avx_with_that_cpus_kernels_and_bits(tmp_path):
     models = [convolution(), dequantized_pair(shared="").model, int4_layers(2)]

@@ -79,6 +79,7 @@ print(json.dumps(seen))
 """
 
 
+@pytest.mark.slow
 def test_a_programs_own_decompositions_passes_and_patterns_are_never_stale(tmp_path):
     (tmp_path / "extended.py").write_text(EXTENDED)
     for factor, outcome in ((2, "miss"), (3, "miss"), (2, "hit")):
@@ -135,6 +136,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_two_ranks_compile_each_graph_once_and_agree_when_only_one_is_warm(tmp_path):
     (tmp_path / "ranks.py").write_text(RANKS)
@@ -193,6 +195,7 @@ def test_a_service_is_recorded_on_one_machine_warmed_on_a_second_and_hits_on_a_t
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_a_graph_that_is_built_later_runs_eagerly_and_changes_over_between_steps(tmp_path):
     code = """

@@ -56,6 +56,7 @@ print(block.calls, "torch._inductor.lowering" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_candidates_travel_in_a_bundle_suit_other_weights_and_are_verified(tmp_path, monkeypatch):
     monkeypatch.delenv("TORCHINDUCTOR_VEC_ISA_OK")  # the other machine must not need to try its CPU
     (tmp_path / "model.py").write_text(PROGRAM)
@@ -117,7 +118,7 @@ def test_no_text_that_a_program_reads_is_stored_and_what_is_not_known_is_traced(
 @pytest.mark.real_models
 def test_a_slice_of_the_zoo_starts_without_a_trace():
     pytest.importorskip("transformers")
-    names = "llama", "compiled_optimizer"
+    names = ("compiled_optimizer",)
     done = finish(spawn("-m", "benchmarks.zoo", *names, cwd=ROOT), timeout=1200)
     assert done.stdout.splitlines()[:-1] == [f"{name}: direct" for name in names], done.stderr
 

@@ -77,7 +77,6 @@ def _compile_loop(plain: Any, wrapper: Any, wrapper_name: str) -> Any:
     call = functools.partial(plain, wrapper, wrapper_name)
     if wrapper.is_parfors or wrapper.fndesc.mangled_name not in history.symbols:
         return call()
-    wrapper.cache = numba.core.caching.NullCache()  # what it has is for another compile's symbol
     return _through_cache("LoopJob", wrapper, wrapper.py_func, call, wrapper_name)
 
 
@@ -88,8 +87,7 @@ def _enable_own_cache(plain: Any, owner: Any) -> None:
 
 
 def _own_loop_cache(plain: Any, py_func: Any) -> Any:
-    with contextlib.suppress(RuntimeError):
-        return plain(py_func)
+    """What it has calls the symbol of an earlier compile, which need not be the one in use."""
     return numba.core.caching.NullCache()
 
 
