@@ -139,8 +139,10 @@ def test_what_holds_an_address_or_an_older_global_is_a_bypass(tmp_path):
 def test_a_loop_whose_function_cannot_be_stored_runs_at_every_start(tmp_path):
     (tmp_path / "program.py").write_text("""
 import numba, numpy
-@numba.guvectorize(["void(f8[:], f8[:])"], "(n)->()", cache=True, debug=True)
-def last(x, out): out[0] = x[-1]
+@numba.guvectorize(["void(f8[:], f8[:])"], "(n)->()", cache=True)
+def last(x, out):
+    with numba.objmode(found="f8"): found = x[-1]
+    out[0] = found
 print(last(numpy.arange(3.0)))""")
     assert [run_events(tmp_path, "program.py")[0] for _ in "12"] == ["2.0\n"] * 2
 
