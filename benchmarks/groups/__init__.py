@@ -23,11 +23,12 @@ from benchmarks.groups.weights import large, shared
 
 # Their programs are in the manual.
 GROUPS = (
-    embedding, generation, fine_tuning, llama, lora, jax, triton, load_inline, flashinfer, umap,
+    embedding, llama, jax, triton, load_inline, flashinfer, umap,
     librosa, sessions, clients,
 )  # fmt: skip
 # These run when they are named.
 OTHERS = (
     modules, fingerprints, crowded, shared, large, portable, dedup, scaling, iree, remote, paddle,
-    launcher, tiny_functions, small_entries, store, openvino, on_a_gpu,
+    launcher, tiny_functions, small_entries, store, openvino, on_a_gpu, generation, fine_tuning,
+    lora,
 )  # fmt: skip
