@@ -156,6 +156,9 @@ def download(blob):
         )
         subprocess.run(["tar", "x"], input=archive, check=True)
         old = env | {"PYTHONPATH": os.path.abspath("src"), "GRAPHKEY_DIR": "old"}
+        old["GRAPHKEY_REMOTE"] = "s3://models/old"  # it cannot read a manifest that is sealed
+        filling = [sys.executable, "-c", f"import graphkey; {session}"]
+        subprocess.run(filling, env=os.environ | old, check=True)
         us, earlier, peer = race(
             ours(fetch, "shutil.rmtree('fetching/graphkey-v1/entries')", **env),
             ours(fetch, "shutil.rmtree('old/graphkey-v1/entries', True)", name="0.3.0", **old),
