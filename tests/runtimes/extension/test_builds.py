@@ -119,6 +119,15 @@ seen.append(built("-g")[:2]), seen.append(sorted(n for n in os.listdir("build") 
     assert [path for path in files if str(tmp_path).encode() in path.read_bytes()] == []
 
 
+def test_a_projects_own_header_that_names_its_folder_misses_in_another(tmp_path):
+    code = """
+write("source/include/own.h", "static const int size = sizeof(__FILE__);")
+source("size", '#include "include/own.h"'), seen.append(built()[:2])
+"""
+    [short], [long] = (steps(tmp_path / name, code) for name in ("a", "abc"))
+    assert (long[0] - short[0], long[1]) == (2, "miss")
+
+
 def test_an_edit_compiles_only_the_source_that_changed(tmp_path):
     code = """
 write("source/b.cc", "int other;")

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sysconfig
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ _CHANGEABLE = re.compile(rb"\b__(?:DATE|TIME|TIMESTAMP)__\b|\.incbin\b|\.include
 _OWN_PLACE = re.compile(rb"__(?:BASE_)?FILE__|__builtin_FILE|source_location")
 _PROBE = re.compile(rb"""(?:include|INCLUDE)\w*\s*\(\s*([<"])([^>"\n]+)""")
 _QUOTED = re.compile(rb'include(?:_next)?[ \t]*"([^"\n]+)"')
+_INSTALLED = ("/usr/", sysconfig.get_path("include") + os.sep)
 _SECONDS = 600
 
 
@@ -70,7 +72,7 @@ def look_through(headers: Collection[str], folders: list[str], flags: list[str])
         quoted = map(os.fsdecode, _QUOTED.findall(data))
         beside.update(os.path.join(home, n) for n in quoted if os.path.basename(n) in names)
         # An installed library uses its own file's name only in messages.
-        is_installed = "-packages/" in path or "/include/" in path
+        is_installed = "-packages/" in path or path.startswith(_INSTALLED)
         names_folders |= not is_installed and bool(_OWN_PLACE.search(data))
         names_folders |= not is_installed and any(os.fsencode(f) in data for f in folders)
     return Text(sorted(probed), sorted(beside), names_folders)
