@@ -38,6 +38,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--real-models", action="store_true", help="download and test real models")
     parser.addoption("--slow", action="store_true", help="also run the slowest tests")
+    parser.addoption("--whole-suites", action="store_true", help="run all of Numba's own tests")
 
 
 def pytest_unconfigure(config):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from graphkey._base.digest import hex_digest
 
 _PYTHON_FOLDER = os.path.dirname(os.__file__) + os.sep
+_INSIDE_PYTHONS = tuple(f"{_PYTHON_FOLDER}{kind}-packages{os.sep}" for kind in ("site", "dist"))
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _NOTHING = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN")
 
@@ -30,7 +31,7 @@ class Use(NamedTuple):
 
 @functools.cache
 def is_pythons_file(file: str) -> bool:
-    return file.startswith((_PYTHON_FOLDER, "<frozen")) and "-packages" not in file
+    return file.startswith((_PYTHON_FOLDER, "<frozen")) and not file.startswith(_INSIDE_PYTHONS)
 
 
 def is_pythons_module(name: str) -> bool:

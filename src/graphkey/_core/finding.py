@@ -24,6 +24,8 @@ class Lookup(Generic[T]):
         self.job, self.cache, self.settings, self.store = job, cache, cache.settings, cache.open()
         assert isinstance(job, Job | IndexedJob)
         key = job.key() if isinstance(job, Job) else job.cheap_key()
+        if job.revision != 1:
+            key = key.extended({"revision": str(job.revision)})
         self.key = key.completed(job.subject.backend, cache.settings.namespace)
         if key.components.get(TOOLCHAIN) == NO_TOOLCHAIN:
             built = (self.key.extended({TOOLCHAIN: str(n)}) for _, n in cache.candidates(self.key))
@@ -111,7 +113,8 @@ def _loaded(lookup: Lookup[T], key: Key) -> Outcome[T] | None:
         return Outcome("miss", value.value, value.reason, key, entry)
     # What was loaded must be what was checked, and not what took its place since. An indexed
     # job's load may leave its mark on the runtime, so it asks that for itself, and before.
-    sound = isinstance(lookup.job, IndexedJob) or entry.in_place() or lookup.cache.amended == key
+    has_checked = lookup.job.reads_first or isinstance(lookup.job, IndexedJob)
+    sound = has_checked or entry.in_place() or lookup.cache.amended == key
     reason = Reason(tier, f"found in the {tier} cache{note}")
     return Outcome("hit", value, reason, key, entry) if sound else None
 

@@ -3,6 +3,8 @@
 import functools
 import os
 import platform
+import re
+import site
 import sys
 
 from blake3 import blake3
@@ -10,6 +12,7 @@ from blake3 import blake3
 from graphkey._base.digest import file_digest
 
 _LARGE_SUFFIXES = (".so", ".bc", ".pyd", ".dylib")
+_IN_AN_ENVIRONMENT = r"/lib(64)?/python3[.\dt]*/(site|dist)-packages$"
 
 
 @functools.cache
@@ -30,6 +33,20 @@ def package_digest(root: str, suffixes: tuple[str, ...], skipped: tuple[str, ...
             with open(path, "rb", buffering=0) as file:
                 hasher.update(file.read())
     return hasher.hexdigest()
+
+
+def is_installed(path: str) -> bool:
+    """Whether it lies where this Python's packages are installed."""
+    return path.startswith(_package_folders(tuple(sys.path)))
+
+
+@functools.lru_cache(maxsize=1)
+def _package_folders(searched: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of another environment are on the search path too, if this one builds on it."""
+    own = [*site.getsitepackages(), site.getusersitepackages()]
+    others = [each for each in searched if re.search(_IN_AN_ENVIRONMENT, str(each))]
+    spellings = {spell(each) for each in own + others for spell in (str, os.path.realpath)}
+    return tuple(each + os.sep for each in spellings)
 
 
 def python_abi() -> dict[str, str]:

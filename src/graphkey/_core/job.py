@@ -69,6 +69,10 @@ class AnyJob(ABC, Generic[T]):
     cache: ProcessCache  # set before any method is called
     caveat = ""  # added to the start's reason, and a miss also warns of it
     numerous = False  # whether a program has many like it, to be fetched side by side
+    revision = 1  # raise it when the entries that were stored so far may be wrong
+    # Whether its load takes every byte through `Entry.read` before it changes the runtime. Such a
+    # load stands even if the entry is evicted meanwhile.
+    reads_first = False
 
     @abstractmethod
     def load(self, entry: Entry) -> T | Completed[T]:

@@ -90,6 +90,10 @@ class Reach:
         """For a value of the runtime's."""
         return None
 
+    def may_pass_over(self, value: Any) -> bool:
+        """Whether a value that cannot be followed, or a use of this function's, may be left out."""
+        return False
+
     def at(self, module: str, path: tuple[str, ...]) -> Any:
         """What stands for something in a known module, which may not be imported yet."""
         value: Any = sys.modules.get(module)
@@ -108,7 +112,7 @@ class Reach:
         hasher, numbers, queue = blake3(), {id(root): 0}, collections.deque([root])
         alive, literals = [root], self.literals
         while queue:
-            label, parts = self._opened(queue.popleft())
+            label, parts = self._opened_if_possible(queue.popleft())
             references: list[str | int] = []
             for part in parts:
                 if type(part) not in literals and id(part) not in numbers:
@@ -132,6 +136,14 @@ class Reach:
                 is_pythons = is_pythons_module(str(getattr(value, "__module__", "")))
                 if is_pythons or isinstance(value, (types.ModuleType, *NATIVE_FUNCTIONS)):
                     self._opened(value)
+
+    def _opened_if_possible(self, value: Any) -> Opened:
+        try:
+            return self._opened(value)
+        except UncacheableError as refusal:
+            if not self.may_pass_over(value):
+                raise
+            return str(refusal), []
 
     def _opened(self, value: Any) -> Opened:
         kind = type(value := unpatched(value))
@@ -185,6 +197,8 @@ class Reach:
             try:
                 parts += self._used(use, function, free)
             except UncacheableError as error:
+                if self.may_pass_over(function):
+                    continue
                 place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
                 raise UncacheableError(f"`{code.co_qualname}` ({place}): {error}") from None
         return code_digest(code), [*parts, *vars(function), *vars(function).values()]

@@ -46,6 +46,14 @@ class Entry(NamedTuple):
     def file(self, name: str) -> str:
         return os.path.join(self.artifact, name)
 
+    def read(self, name: str) -> bytes:
+        """A file's bytes. Raises FileNotFoundError if the entry has been removed or replaced."""
+        with open(self.file(name), "rb", buffering=0) as file:
+            data = file.read()
+        if not self.in_place():
+            raise FileNotFoundError(errno.ENOENT, "the entry is gone")
+        return data
+
     def in_place(self) -> bool:
         """Whether the manifest, and the files that were checked, are still the same ones.
 

@@ -22,6 +22,7 @@ from graphkey._base.failures import Transient, Unreadable, Unsavable, shortage
 from graphkey._base.hardware import BASELINE, check_baseline, float_mode, on_baseline
 from graphkey._base.intel import VIRTUAL_DEVICES, describe_device
 from graphkey._base.paths import temporary_folder, utf8_path
+from graphkey._base.program import program_name
 from graphkey._base.resources import collector_paused, usable_cores
 from graphkey._base.settings import Settings
 from graphkey._base.threads import spare
@@ -100,6 +101,7 @@ __all__ = [
     "on_baseline",
     "one_line",
     "parse_flag",
+    "program_name",
     "refuse_near_miss",
     "report",
     "seconds_inside",

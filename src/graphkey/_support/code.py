@@ -3,20 +3,24 @@
 from graphkey._core.code import cell_values, is_pythons_file, is_pythons_module, uses_in, with_inner
 from graphkey._core.differences import OTHER_COMPILER
 from graphkey._core.folders import with_folders, without_folders
-from graphkey._core.installed import c_library, cxx_library, python_abi
-from graphkey._core.reach import LITERALS, Opened, native_base
+from graphkey._core.installed import c_library, cxx_library, is_installed, python_abi
+from graphkey._core.reach import LITERALS, NATIVE_FUNCTIONS, Opened, native_base
 from graphkey._core.replaced import Replaced
+from graphkey._core.sources import loaded_source
 
 __all__ = [
     "LITERALS",
+    "NATIVE_FUNCTIONS",
     "OTHER_COMPILER",
     "Opened",
     "Replaced",
     "c_library",
     "cell_values",
     "cxx_library",
+    "is_installed",
     "is_pythons_file",
     "is_pythons_module",
+    "loaded_source",
     "native_base",
     "python_abi",
     "uses_in",

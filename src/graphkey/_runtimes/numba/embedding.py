@@ -15,7 +15,7 @@ from graphkey._runtimes.numba import history
 
 
 def dumps(plain: Any, value: Any) -> Any:
-    if history.thread.callees is None:
+    if history.thread.work is None:
         return plain(value)
     match value:
         case (kind, arguments, (name, str(file), line)) if module := module_in(file):

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import bytecode, sigutils
+from numba.core import bytecode
 from numba.core.compiler_lock import global_compiler_lock
 
-from graphkey._runtimes.numba import embedding, history, inspecting
+from graphkey._runtimes.numba import depth, embedding, history, inspecting, starting
+from graphkey._runtimes.numba.job import LoopJob
+from graphkey._runtimes.numba.request import Request, declared
 from graphkey.plugin import Patch, Patches, Subject, check_version, intercept
 
 OLDEST, NEWEST = "0.63", "0.68"
@@ -31,53 +33,59 @@ def _number_functions_apart() -> None:
     bytecode.FunctionIdentity._unique_ids = itertools.count(int.from_bytes(os.urandom(7)))
 
 
-def _through_cache(
-    kind: str, owner: Any, function: Any, call: Callable[[], Any], *given: Any
-) -> Any:
-    def job() -> Any:
-        from graphkey._runtimes.numba import job
-
-        return getattr(job, kind)(owner, function, call, *given)
-
-    def plainly() -> Any:
-        result = call()  # a compile that fails leaves no code, and Numba may well go on
-        history.note_unknown(function)
-        return result
+def _through_cache(request: Request) -> Any:
+    def start(call: Callable[[], Any]) -> Any:
+        if history.is_a_detail(request.function):
+            return call()
+        return starting.start(request._replace(call=call))
 
     with global_compiler_lock:
-        return intercept(job, plainly, Subject(function.__qualname__, "numba"))
+        return depth.with_room(start, request.call)
 
 
 def _compile_function(plain: Any, dispatcher: Any, sig: Any) -> Any:
-    call, function = functools.partial(plain, dispatcher, sig), dispatcher.py_func
-    if type(dispatcher) is not numba.core.registry.CPUDispatcher or history.is_a_detail(function):
+    call = functools.partial(plain, dispatcher, sig)
+    if type(dispatcher) is not numba.core.registry.CPUDispatcher:
         return call()
+    request = Request(dispatcher, dispatcher.py_func, sig, call, (dispatcher,))
     with global_compiler_lock:
-        if (
-            not dispatcher._can_compile
-            or tuple(sigutils.normalize_signature(sig)[0]) in dispatcher.overloads
-        ):
+        if not dispatcher._can_compile:
             return call()
-        return _through_cache("FunctionJob", dispatcher, function, call, sig)
+        if tuple(request.types[0]) not in dispatcher.overloads:
+            return _through_cache(request)
+        history.note_call(history.Call.of(dispatcher, sig))
+        return call()
 
 
 def _compile_ufunc(plain: Any, dispatcher: Any, sig: Any, flags: Any, locals: Any) -> Any:
     call = functools.partial(plain, dispatcher, sig, flags, locals)
-    if history.is_a_detail(dispatcher.py_func):
-        return call()
-    return _through_cache("UfuncJob", dispatcher, dispatcher.py_func, call, sig, flags, locals)
+    how = dispatcher, flags, declared(locals)
+    return _through_cache(Request(dispatcher, dispatcher.py_func, sig, call, how, "cache"))
 
 
 def _compile_callback(plain: Any, callback: Any) -> Any:
-    call = functools.partial(plain, callback)
-    return _through_cache("CallbackJob", callback, callback._pyfunc, call)
+    call, function = functools.partial(plain, callback), callback._pyfunc
+    compiler = callback._compiler
+    options = compiler.targetoptions, declared(compiler.locals), compiler.pipeline_class
+    how = "cfunc", function, *options
+    return _through_cache(Request(callback, function, callback._sig, call, how))
 
 
 def _compile_loop(plain: Any, wrapper: Any, wrapper_name: str) -> Any:
     call = functools.partial(plain, wrapper, wrapper_name)
     if wrapper.is_parfors or wrapper.fndesc.mangled_name not in history.symbols:
         return call()
-    return _through_cache("LoopJob", wrapper, wrapper.py_func, call, wrapper_name)
+    request = Request(wrapper, wrapper.py_func, None, call, (wrapper_name,), "cache")
+    with global_compiler_lock:
+        subject = Subject(wrapper.py_func.__qualname__, "numba")
+        return intercept(lambda: LoopJob(request), call, subject)
+
+
+def _describe_generator(plain: Any, kind: Any, func_ir: Any, fndesc: Any, *rest: Any) -> Any:
+    """Only an address tells its symbol from another's, and two processes may have the same."""
+    described = plain(kind, func_ir, fndesc, *rest)
+    described.mangled_name += f".{fndesc.uid}"
+    return described
 
 
 def _enable_own_cache(plain: Any, owner: Any) -> None:
@@ -97,6 +105,7 @@ PATCHES = Patches(
     Patch(_UFUNC + "ufuncbuilder", "UFuncDispatcher._compile_core", _compile_ufunc),
     Patch(_CORE + "ccallback", "CFunc.compile", _compile_callback),
     Patch(_UFUNC + "wrappers", "_GufuncWrapper._compile_wrapper", _compile_loop),
+    Patch(_CORE + "generators", "GeneratorDescriptor.from_generator_fndesc", _describe_generator),
     Patch(_CORE + "dispatcher", "Dispatcher.enable_caching", _enable_own_cache),
     Patch(_UFUNC + "ufuncbuilder", "UFuncDispatcher.enable_caching", _enable_own_cache),
     Patch(_CORE + "ccallback", "CFunc.enable_caching", _enable_own_cache),

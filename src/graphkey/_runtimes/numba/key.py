@@ -9,11 +9,12 @@ from typing import Any
 import llvmlite
 import numba
 import numpy
-from numba.core import sigutils, targetconfig
+from numba.core import event, sigutils
 from numba.core.registry import cpu_target
 
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.reading import Reading
+from graphkey._runtimes.numba.request import Request
 from graphkey._support import differences, float_mode, hex_digest
 from graphkey._support.code import c_library, python_abi
 from graphkey.plugin import Reason, UncacheableError
@@ -25,57 +26,80 @@ _UNKEYED = re.compile(
     "|SHOW_HELP|FULL_TRACEBACKS|GDB_BINARY|DEBUG_CACHE|FUNCTION_CACHE_SIZE|PYVERSION"
 )
 _SHOWS_THE_COMPILE = re.compile(
-    "DUMP_.*|DEBUG.*|TRACE|CHROME_TRACE|ANNOTATE|HTML|DIFF_IR|PARALLEL_DIAGNOSTICS|LLVM_PASS_TIMINGS"
+    "DUMP_.*|DEBUG(?!_NRT_STACK_LIMIT).*|TRACE|CHROME_TRACE|ANNOTATE|HTML|DIFF_IR"
+    "|PARALLEL_DIAGNOSTICS|LLVM_PASS_TIMINGS|JIT_COVERAGE"
 )
 _HARMLESS = (0, None, "", "none")
 
 
-def code_of(reading: Reading, *parts: Any) -> dict[str, str]:
+def code_of(reading: Reading, request: Request) -> dict[str, str]:
+    """The components that say what is compiled. The `reading` gets all that they reach."""
     cpu_target.target_context.refresh()  # which imports Numba's implementations, and others'
     cpu_target.typing_context.refresh()
     general = extensions.general()
-    return {"code": reading.of(*parts), "extensions": Reading().of(general)}
+    return {
+        "code": reading.of(request.how, request.types),
+        "extensions": reading.of_extensions(general),
+    }
 
 
-def callees_of(reading: Reading, owner: Any) -> dict[str, str]:
-    """Numba keeps the code that it has made of a callee, with the flags of its first caller."""
-    described = []
-    inherits = any(each.targetoptions.get("fastmath") for each in reading.dispatchers)
-    for each in reading.dispatchers:
-        had = history.overloads.get(each.py_func, [])
-        takes_flags = "fastmath" not in each.targetoptions and each is not owner
-        described.append([
-            (re.sub("0x[0-9a-f]+", "", str(sig)), inherited if takes_flags else None)
-            for sig, inherited in had
-            if sigutils.normalize_signature(sig)[1] or (takes_flags and (inherits or inherited))
-            or not each._can_compile
-        ] + [each._can_compile])  # fmt: skip
-    return {"callees": hex_digest(ascii((described, inherited_flags())).encode())}
+def context_of(reading: Reading, request: Request) -> dict[str, str]:
+    """The other components."""
+    states = [_state_of(each, reading, request.owner) for each in reading.dispatchers]
+    return {
+        "inputs": type(reading)().of(request.types),
+        "callees": hex_digest(ascii((states, history.inherited_flags())).encode()),
+        **_surroundings(),
+    }
 
 
-def inherited_flags() -> dict[str, Any]:
-    """Those that a function takes from the one for which it is compiled, unless it sets them."""
-    if (caller := targetconfig.ConfigStack.top_or_none()) is None:
-        return {}
-    flags = {"fastmath": sorted(caller.fastmath.flags), "forceinline": caller.forceinline}
-    return {name: value for name, value in (flags | {"no nrt": not caller.nrt}).items() if value}
+def _state_of(dispatcher: Any, reading: Reading, owner: Any) -> list[Any]:
+    """Numba links in the code that a callee has. This lists what a compile now would not make."""
+    takes_flags = "fastmath" not in dispatcher.targetoptions and dispatcher is not owner
+    passes_flags = any(each.targetoptions.get("fastmath") for each in reading.dispatchers)
+    settings, state = settings_digest(), [dispatcher._can_compile]
+    for overload in history.overloads.get(dispatcher, []):
+        _, sig, inherited = overload.call
+        has_given_result = sigutils.normalize_signature(sig)[1] is not None
+        has_callers_flags = takes_flags and (passes_flags or inherited)
+        other_settings = overload.settings if overload.settings != settings else None
+        if has_given_result or has_callers_flags or other_settings or not dispatcher._can_compile:
+            text = re.sub("0x[0-9a-f]+", "", str(sig))
+            state.append((text, inherited if takes_flags else None, other_settings))
+    return state
 
 
-def surroundings() -> dict[str, str]:
-    settings = {n: v for n, v in vars(numba.config).items() if n.isupper() and n[0] != "_"}
-    keyed = {n: repr(v) for n, v in settings.items() if not _UNKEYED.fullmatch(n)}
-    for name in filter(_SHOWS_THE_COMPILE.fullmatch, keyed):
-        if settings[name] not in _HARMLESS and name != "DEBUG_NRT_STACK_LIMIT":
+def settings_digest() -> str:
+    return _digest_of_settings(tuple(map(repr, _settings().items())))
+
+
+def _settings() -> dict[str, Any]:
+    return {name: value for name, value in vars(numba.config).items() if _is_keyed(name)}
+
+
+@functools.cache
+def _is_keyed(name: str) -> bool:
+    return name.isupper() and name[0] != "_" and not _UNKEYED.fullmatch(name)
+
+
+@functools.lru_cache(maxsize=8)
+def _digest_of_settings(texts: tuple[str, ...]) -> str:
+    return hex_digest(ascii(sorted(texts)).encode())
+
+
+def _surroundings() -> dict[str, str]:
+    for name, value in _settings().items():
+        if value not in _HARMLESS and _SHOWS_THE_COMPILE.fullmatch(name):
             raise UncacheableError(f"Numba's setting {name} asks for a real compile")
+    if event._registered.get("numba:run_pass"):
+        raise UncacheableError("the program listens to the compiler's passes")
     triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     target = {"system": triple, "cpu": name, "instructions": hex_digest(features.encode())}
+    target |= float_mode() | python_abi() | c_library()
     return {
         **_installation(),
-        "option settings": hex_digest(ascii(sorted(keyed.items())).encode()),
-        **{
-            f"target {n}": text
-            for n, text in (target | float_mode() | python_abi() | c_library()).items()
-        },
+        "option settings": settings_digest(),
+        **{f"target {name}": text for name, text in target.items()},
     }
 
 

@@ -19,6 +19,7 @@ from numba.stencils.stencil import StencilFunc
 
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.embedding import is_found_by_name, module_in
+from graphkey._runtimes.numba.request import declared
 from graphkey._support import hex_digest
 from graphkey._support.code import Opened, is_pythons_file, with_inner
 from graphkey.plugin import UncacheableError
@@ -41,9 +42,12 @@ _STATE = frozenset(
 class Reading(Reach):
     """Each of the program's functions gets a digest of its own, in which the others are numbers."""
 
+    needs_cached_callees = True
+
     def __init__(self) -> None:
         self.objects: list[Any] = []  # the functions, dispatchers and classes that were reached
         self.dispatchers: list[Any] = []
+        self.own_dispatchers: list[Any] = []  # those that are reached without an extension
         self._numbers: dict[int, int] = {}
         self._unit: Any = None
         self._named: list[Any] = []
@@ -56,10 +60,22 @@ class Reading(Reach):
             own = self.digest(self._unit)
             lines.append((own, [self._number(each) for each in self._named]))
             if type(self._unit) is types.FunctionType:
-                _check_unchanged(self._unit, (own, [*map(id, self._named)]))
+                self.check_unchanged(self._unit, (own, [*map(id, self._named)]))
             waiting += [each for each in self._named if id(each) not in seen]
             seen.update(map(id, self._named))
         return hex_digest(ascii(lines).encode())
+
+    def of_extensions(self, general: list[Any]) -> str:
+        """Of those that any compile might use. Call it after `of`."""
+        self.own_dispatchers = list(self.dispatchers)
+        return self.of(general)
+
+    def check_unchanged(self, function: Any, now: object) -> None:
+        if history.first_seen.setdefault(function, now) != now:
+            why = "reads something that changed after it was compiled"
+            raise UncacheableError(f"`{function.__qualname__}` {why}")
+        if function in history.uncached and self.needs_cached_callees:
+            raise UncacheableError(f"`{function.__qualname__}` has code that is not cached")
 
     def is_own_module(self, name: str) -> bool:
         return name.partition(".")[0] in ("numba", "llvmlite", "numpy")
@@ -142,7 +158,7 @@ class Reading(Reach):
             self.dispatchers.append(value)
         is_known = value.py_func in history.first_seen or self._is_installed(value.py_func)
         if value.overloads and not is_known:
-            raise UncacheableError(f"`{value.__name__}` was compiled before graphkey was installed")
+            raise UncacheableError(f"`{value.__name__}` was compiled without the cache")
         how = [value.targetoptions, declared(value.locals), value._compiler.pipeline_class]
         return "dispatcher", [value.py_func, *how]
 
@@ -196,11 +212,6 @@ _HOLDERS = {
 }
 
 
-def declared(variables: dict[str, Any]) -> list[Any]:
-    """The types of a function's `locals`. A compile adds the names that it makes up."""
-    return [part for pair in variables.items() if pair[0].isidentifier() for part in pair]
-
-
 def _stencil(value: Any) -> Opened:
     """It took its globals when it was defined."""
     steps = (step for block in value.kernel_ir.blocks.values() for step in block.body)
@@ -227,13 +238,3 @@ def _ufunc(value: Any) -> Opened:
     builder = value.gufunc_builder
     label = f"gufunc {value.ufunc and value.types} {value._frozen} {builder.signature}"
     return label, [builder.nb_func, builder.targetoptions, builder.writable_args]
-
-
-def _check_unchanged(function: Any, now: object) -> None:
-    if (before := history.first_seen.setdefault(function, now)) != now:
-        why = (
-            "has code that is not cached"
-            if before is None
-            else "reads something that changed after it was compiled"
-        )
-        raise UncacheableError(f"`{function.__qualname__}` {why}")

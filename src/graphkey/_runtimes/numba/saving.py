@@ -5,41 +5,11 @@ import pickle
 import sys
 from typing import Any
 
-import llvmlite.binding as llvm
+from numba.core import types
 from numba.core.environment import Environment, lookup_environment
-from numba.core.runtime import rtsys
-from numba.np.ufunc import parallel
 
 from graphkey._runtimes.numba.embedding import ByName
-from graphkey._support import Transient, Unsavable, one_line
-
-
-def check_storable(library: Any) -> None:
-    if library.has_dynamic_globals:
-        raise Unsavable("its code holds an address, as of a ctypes function or a large array", None)
-    if any(
-        each.name.startswith(".numba.unresolved$")
-        for each in library._final_module.global_variables
-    ):
-        raise Unsavable("it and another function call each other", None)
-
-
-def needed_symbols(library: Any) -> list[str]:
-    """Those that this process has been told of. LLVM aborts if code needs one that it lacks."""
-    module = library._final_module
-    declared = (
-        each for each in (*module.functions, *module.global_variables) if each.is_declaration
-    )
-    return [each.name for each in declared if llvm.address_of_symbol(each.name)]
-
-
-def provide_symbols(names: list[str], context: Any) -> None:
-    rtsys.initialize(context)
-    if any("thread" in name and not llvm.address_of_symbol(name) for name in names):
-        parallel._launch_threads()
-    for name in names:
-        if not llvm.address_of_symbol(name):
-            raise Transient("not loaded", f"its code needs `{name}`, which only a compile provides")
+from graphkey._support import Unsavable, one_line
 
 
 def dumps(value: Any, objects: list[Any]) -> bytes:
@@ -57,6 +27,8 @@ def dumps(value: Any, objects: list[Any]) -> bytes:
         def reducer_override(self, part: Any) -> Any:
             if type(part) is Environment:
                 return environment, (part.env_name, part.globals.get("__name__"), part.consts)
+            if isinstance(part, types.Generator) and id(part.gen_func) not in numbers:
+                raise TypeError("it gives a generator that belongs to an overload")
             return super().reducer_override(part)
 
     try:

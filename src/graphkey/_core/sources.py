@@ -1,0 +1,44 @@
+"""The state of all the source that this process has loaded, for a cache that stays on this disk."""
+
+import os
+import sys
+import types
+
+from graphkey._base.blob import Stamp
+from graphkey._base.digest import hex_digest
+from graphkey._base.errors import UncacheableError
+from graphkey._base.program import began_ns
+from graphkey._core.code import is_pythons_file
+from graphkey._core.installed import is_installed
+
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# A module's code is what its file held when it was imported, so a file is looked at only once.
+_states: dict[str, object] = {}
+
+
+def loaded_source(except_in: tuple[str, ...] = ()) -> str:
+    """A digest. Raises UncacheableError if a file may have changed since it was imported."""
+    modules = [each for each in list(sys.modules.values()) if type(each) is types.ModuleType]
+    named = (vars(module).get("__file__") for module in modules)
+    files = {file for file in named if isinstance(file, str)}
+    skipped = (_OWN_FOLDER, *except_in)
+    wanted = [file for file in files if not (is_pythons_file(file) or file.startswith(skipped))]
+    for file in wanted:
+        if file not in _states:
+            _states[file] = _state(file)
+    return hex_digest(ascii([(file, _states[file]) for file in sorted(wanted)]).encode())
+
+
+def _state(file: str) -> object:
+    try:
+        stamp = Stamp.of(os.stat(file))
+        if stamp.ctime_ns > began_ns():
+            raise UncacheableError(f"{os.path.basename(file)} changed while the program ran")
+        if is_installed(file):
+            return stamp[2:]  # a container gives its files other inodes at each start
+        with open(file, "rb") as opened:
+            return hex_digest(opened.read())
+    except NotADirectoryError:  # it is in an archive
+        return _state(os.path.dirname(file))
+    except OSError:
+        return None
