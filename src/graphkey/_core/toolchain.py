@@ -43,12 +43,10 @@ def _environment() -> frozenset[tuple[str, str]]:
 
 @functools.lru_cache(maxsize=8)
 def _identity(path: str, language: str, stamp: Stamp, environment: object) -> str:
-    lines = _said(path, *_DRY_RUN, language, os.devnull)
-    commands = [
-        shlex.split(line) for line in lines if line.startswith(" ") and "in-process" not in line
-    ]
-    programs = [path, *(words[0] for words in commands if words), "as", "ld"]
-    found = [_content(program) for program in programs]
+    lines = said(path, *_DRY_RUN, language, os.devnull)
+    commands = commands_in(lines)
+    programs = [path, *(words[0] for words in commands), "as", "ld"]
+    found = [program_digest(program) for program in programs]
     # Another kind of compiler answers with its version, or with an error that has it.
     home = os.path.dirname(os.path.dirname(os.path.realpath(path))).rstrip(os.sep)
     arguments = [_word(word).replace(home, "") for words in commands for word in words[1:]] or lines
@@ -59,7 +57,7 @@ def _identity(path: str, language: str, stamp: Stamp, environment: object) -> st
 @functools.lru_cache(maxsize=4)
 def _of_nvcc(path: str, language: str, stamp: Stamp, environment: object) -> str:
     """It is a driver for the programs in its toolkit, and for a host compiler."""
-    lines = _said(path, "--dryrun", "-c", "-x", language, os.devnull)
+    lines = said(path, "--dryrun", "-c", "-x", language, os.devnull)
     told = dict(line[3:].strip().partition("=")[::2] for line in lines if line.startswith("#$ "))
     if "_HERE_" not in told:
         raise UncacheableError("it does not answer as nvcc does")
@@ -73,11 +71,18 @@ def _of_nvcc(path: str, language: str, stamp: Stamp, environment: object) -> str
     return hex_digest(ascii((found, flags, variables)).encode())
 
 
-def _said(*command: str) -> list[str]:
+def commands_in(lines: list[str]) -> list[list[str]]:
+    """Those that GCC or Clang says it would run."""
+    told = [line for line in lines if line.startswith(" ") and "in-process" not in line]
+    return list(filter(None, map(shlex.split, told)))
+
+
+def said(*command: str, folder: str = os.sep) -> list[str]:
+    """The lines that it prints, whether or not it succeeds."""
     done = subprocess.run(
         command,
         env=os.environ | {"LC_ALL": "C"},
-        cwd=os.path.abspath(os.sep),
+        cwd=os.path.abspath(folder),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=_SECONDS,
@@ -85,7 +90,8 @@ def _said(*command: str) -> list[str]:
     return os.fsdecode(done.stderr + done.stdout).splitlines()
 
 
-def _content(program: str) -> str | None:
+def program_digest(program: str) -> str | None:
+    """None if there is no such program."""
     path = shutil.which(program)
     return path and _digest(path, Stamp.of(os.stat(path)))
 

@@ -7,6 +7,7 @@ from graphkey._core.installed import c_library, cxx_library, is_installed, pytho
 from graphkey._core.reach import LITERALS, NATIVE_FUNCTIONS, Opened, native_base
 from graphkey._core.replaced import Replaced
 from graphkey._core.sources import loaded_source
+from graphkey._core.toolchain import commands_in, program_digest, said
 
 __all__ = [
     "LITERALS",
@@ -16,13 +17,16 @@ __all__ = [
     "Replaced",
     "c_library",
     "cell_values",
+    "commands_in",
     "cxx_library",
     "is_installed",
     "is_pythons_file",
     "is_pythons_module",
     "loaded_source",
     "native_base",
+    "program_digest",
     "python_abi",
+    "said",
     "uses_in",
     "with_folders",
     "with_inner",

@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.processes import python
+from tests.support.processes import finish, python, spawn
 
 pytest.importorskip("tvm_ffi")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="extensions are cached on Linux")
@@ -159,7 +160,137 @@ os.environ["CUDA_HOME"] = re.search("_HERE_=(.*)/bin", said)[1]
 write("source/a.cu", '__global__ void one(int* x) { *x = 1; }\\nextern "C" int answer() { return 5; }')
 for card in ("9.0", "9.0", "8.0"):
     os.environ["TVM_FFI_CUDA_ARCH_LIST"] = card
-    tvm_ffi.cpp.build("made", sources=["source/a.cu"], build_directory=os.urandom(4).hex(), output="made.so")
+    flags = "--ptxas-options=-v --device-entity-has-hidden-visibility=false -Xptxas=-O1 --maxrregcount=128".split()
+    tvm_ffi.cpp.build("made", sources=["source/a.cu"], extra_cuda_cflags=flags, build_directory=os.urandom(4).hex(), output="made.so")
     seen.append([events[-1].outcome, events[-1].reason][events[-1].outcome == "bypass"])
 """
     assert steps(tmp_path, code) == ["miss", "hit", "miss"]
+
+
+def test_a_hit_leaves_the_folder_true_for_a_ninja_without_graphkey(tmp_path):
+    code = """
+import subprocess
+for name, value in (("one", 1), ("two", 2)):
+    write(f"libs/{name}.c", f"int linked(void) {{ return {value}; }}")
+    subprocess.run(f"gcc -fPIC -c {name}.c && ar rcs lib{name}.a {name}.o", shell=True, check=True, cwd="libs")
+source("linked()", 'extern "C" int linked();')
+for name, disabled in [("one", ""), ("two", ""), ("two", "1"), ("one", ""), ("two", "1")]:
+    os.environ["GRAPHKEY_DISABLE"] = disabled
+    seen.append(built(link=[f"-L{os.getcwd()}/libs", f"-l{name}"])[:2])
+"""
+    expected = [[1, "miss"], [2, "miss"], [2, "bypass"], [1, "hit"], [2, "bypass"]]
+    assert steps(tmp_path, code) == expected
+
+
+# A compile of the old source writes its object only once the new one's has been written.
+LATE_COMPILER = """#!/bin/sh
+case " $* " in *" -### "*|*" -E "*|*" -print-"*) exec g++ "$@";; *" -c "*) ;; *) exec g++ "$@";; esac
+for word; do [ "$before" = -o ] && object=$word; before=$word; done
+wait_for() { for _ in $(seq 600); do [ -e "$1" ] && break; sleep 0.1; done; }
+g++ "$@" || exit 1
+if [ -e ../edited ]; then touch ../compiled; wait_for ../overwritten
+else cp "$object" ../old.o; touch ../begun; wait_for ../compiled; cp ../old.o "$object"; touch ../overwritten; fi
+"""
+
+
+def test_the_compiler_of_a_killed_build_gets_nothing_into_the_next(tmp_path, monkeypatch):
+    (tmp_path / "late").write_text(LATE_COMPILER)
+    (tmp_path / "late").chmod(0o755)
+    monkeypatch.setenv("CXX", str(tmp_path / "late"))
+    killed = spawn(
+        "-c", f"import sys; sys.modules['torch'] = None\n{BUILD}source(1), built()", cwd=tmp_path
+    )
+    while not (tmp_path / "begun").exists() and killed.poll() is None:
+        time.sleep(0.02)
+    killed.kill()
+    (tmp_path / "edited").touch()
+    code = "source(2), seen.append(built()[:2]), seen.append(built(folder='other')[:2])"
+    assert steps(tmp_path, code) == [[2, "miss"], [2, "hit"]]
+    assert (finish(killed).returncode, (tmp_path / "overwritten").exists()) == (-9, True)
+
+
+# Each builds, changes where a search ends without touching a file that was read, and builds again.
+SEARCHES = {
+    "a link among the system's headers": """
+write("r1/s.h", "#define K 1"), write("r2/s.h", "#define K 2"), os.mkdir("system")
+os.symlink("../r1", "system/the-library"), source("K", "#include <the-library/s.h>")
+change = lambda: (os.remove("system/the-library"), os.symlink("../r2", "system/the-library"))""",
+    "a link as the system's folder": """
+write("r1/s.h", "#define K 1"), write("r2/s.h", "#define K 2")
+os.symlink("r1", "system"), source("K", "#include <s.h>")
+change = lambda: (os.remove("system"), os.symlink("r2", "system"))""",
+    "a name that a macro gives": """
+write("second/k.h", "#define K 1"), source("K", '#define NAME "k.h"\\n#include NAME')
+change = lambda: write("source/k.h", "#define K 2")""",
+    "a question that a macro asks": """
+source("K", '#define TEXT(x) #x\\n#define NAME(x) TEXT(deep/x.h)\\n#if __has_include(NAME(k))\\n#define K 2\\n#else\\n#define K 1\\n#endif')
+write("second/deep/other.h", "")
+change = lambda: write("second/deep/k.h", "")""",
+    "a question that a macro passes on": """
+source("K", '#define HAS(x) __has_include(x)\\n#if HAS("k.h")\\n#define K 2\\n#else\\n#define K 1\\n#endif')
+change = lambda: write("source/k.h", "")""",
+    "a header that its guard skipped": """
+write("second/k.h", "#pragma once\\n#define K 1"), write("first/inner/a.h", '#include "k.h"')
+source("K", "#include <k.h>\\n#include <inner/a.h>")
+change = lambda: write("first/inner/k.h", "#undef K\\n#define K 2")""",
+    "the next header of a name": """
+write("first/k.h", "#include_next <k.h>"), write("system/k.h", "#define K 1"), source("K", "#include <k.h>")
+change = lambda: write("second/k.h", "#define K 2")""",
+    "a header that the command names": """
+write("second/k.h", "#define K 1"), source("K"), flags.extend(["-include", "k.h"])
+change = lambda: write("build/k.h", "#define K 2")""",
+    "a folder that a wrapper adds": """
+write("wrapper", f'#!/bin/sh\\nexec {os.environ["CXX"]} -I{os.getcwd()}/added "$@"'), os.chmod("wrapper", 0o755)
+os.environ["CXX"] = os.path.abspath("wrapper")
+write("second/k.h", "#define K 1"), source("K", "#include <k.h>")
+change = lambda: write("added/k.h", "#define K 2")""",
+    "a flag that a wrapper adds to real compiles alone": """
+write("wrapper", f'#!/bin/sh\\ncase "$*" in *a.cc*) more=-DK=$(cat ../k);; esac\\nexec {os.environ["CXX"]} $more "$@"')
+os.chmod("wrapper", 0o755), write("k", "1"), source("K")
+os.environ["CXX"] = os.path.abspath("wrapper")
+change = lambda: write("k", "2")""",
+}
+
+
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_search_that_ends_elsewhere_gives_the_new_code(name, compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    code = f"""flags = ["-isystem", os.path.abspath("system")]{SEARCHES[name]}
+step = lambda: seen.append(built(*flags)[:2])
+step(), step(), change(), step(), step()"""
+    assert steps(tmp_path, code, CXX=compiler) == [[1, "miss"], [1, "hit"], [2, "miss"], [2, "hit"]]
+
+
+def test_the_preprocessor_is_asked_once_about_a_new_file_that_changes_nothing(tmp_path):
+    code = """
+write("wrapper", '#!/bin/sh\\ncase " $* " in *" -E "*) echo >> ../asked;; esac\\nexec g++ "$@"'), os.chmod("wrapper", 0o755)
+os.environ["CXX"] = os.path.abspath("wrapper")
+step = lambda: seen.append([*built()[:2], os.path.getsize("asked")])
+write("first/k.h", "#define K 1"), source("K", "#include <k.h>"), step()
+write("source/notes.txt", ""), step()
+write("second/k.h", "#define K 2"), step(), step()
+"""
+    assert steps(tmp_path, code) == [[1, "miss", 1], [1, "hit", 1], [1, "hit", 2], [1, "hit", 2]]
+
+
+@pytest.mark.parametrize("project", ["project", "my-packages/site-packages"])
+def test_a_machine_with_no_compiler_must_have_the_projects_own_headers(project, tmp_path):
+    code = """
+source("K", '#include "k.h"')
+for value in (1, 2): write("first/k.h", f"#define K {value}"), built()
+os.environ["CXX"] = "absent"
+write("first/k.h", "#define K 1"), seen.append(built()[:2]), os.remove("first/k.h")
+try: seen.append(built())
+except RuntimeError as error: seen.append("absent" in str(error))
+"""
+    (tmp_path / project).mkdir(parents=True)
+    assert steps(tmp_path / project, code) == [[1, "hit"], True]
+
+
+def test_common_flags_hit(tmp_path):
+    code = (
+        "source(1); seen += [built('-ggdb', '-gdwarf-4', '-fno-schedule-insns')[1] for _ in '12']"
+    )
+    assert steps(tmp_path, code) == ["miss", "hit"]

@@ -65,5 +65,7 @@ def test_numbas_own(module, copy, tmp_path, request, record_property):
             del failed[name, start]
     record_property("counts", dict(counts))
     plainly = failures(run(copy, module, share, tmp_path / "plain")) if failed else {}
-    ours = [f"{name}, {start}:\n{text}" for (name, start), text in failed.items() if name not in plainly]
+    ours = [
+        f"{name}, {start}:\n{text}" for (name, start), text in failed.items() if name not in plainly
+    ]
     assert not ours, "\n".join(ours)

@@ -6,11 +6,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from graphkey.plugin import Patch, Patches, Subject, UncacheableError, check_version, intercept
 
 _OF_TORCH = "torch.utils.cpp_extension"
+_FILE = "build.ninja"
 
 
 class _Thread(threading.local):
@@ -34,36 +36,46 @@ def for_flashinfer() -> None:
     FLASHINFER.install()
 
 
-def _through_cache(run_ninja: Callable[[], None], folder: Any, file: Any = "build.ninja") -> None:
+def _through_cache(run_ninja: Callable[[Path, Path], None], folder: Any, file: Any = _FILE) -> None:
+    """`run_ninja` takes a folder, and the file in which the build is written."""
+
+    def run_in(other: Path) -> None:
+        run_ninja(other, other / _FILE)
+
     def job() -> Any:
         if sys.platform != "linux":
             raise UncacheableError("extensions are cached on Linux only")
         from graphkey._runtimes.extension.job import NinjaJob
 
-        return NinjaJob(run_ninja, os.path.abspath(folder), os.fspath(file))
+        return NinjaJob(run_in, os.path.abspath(folder), os.fspath(file))
 
-    intercept(job, run_ninja, Subject(os.path.basename(folder), "extension"))
+    subject = Subject(os.path.basename(folder), "extension")
+    intercept(job, lambda: run_ninja(folder, file), subject)
 
 
 def _tvm_ffi_ninja(plain: Any, build_dir: str) -> None:
-    _through_cache(lambda: plain(build_dir), build_dir)
+    _through_cache(lambda folder, _: plain(os.fspath(folder)), build_dir)
 
 
 def _flashinfer_ninja(plain: Any, workdir: Any, ninja_file: Any, *rest: Any, **named: Any) -> None:
-    call = functools.partial(plain, workdir, ninja_file, *rest, **named)
-    _through_cache(call, workdir, os.path.abspath(ninja_file))
+    def run_ninja(folder: Path, file: Path) -> None:
+        plain(folder, file, *rest, **named)
+
+    _through_cache(run_ninja, workdir, Path(ninja_file).absolute())
 
 
 def _torch_ninja(plain: Any, build_directory: str, *rest: Any, **named: Any) -> None:
     checks, _thread.put_off = _thread.put_off, None
-
-    def run_ninja() -> None:
-        for check in checks or ():
-            check()
+    if checks is None:  # it is setuptools that builds, and installs what it gets
         plain(build_directory, *rest, **named)
+        return
 
-    # Otherwise it is setuptools that builds, and installs what it gets.
-    return run_ninja() if checks is None else _through_cache(run_ninja, build_directory)
+    def run_ninja(folder: Path, _: Path) -> None:
+        for check in checks:
+            check()
+        plain(os.fspath(folder), *rest, **named)
+
+    _through_cache(run_ninja, build_directory)
 
 
 def _torch_library(plain: Any, *arguments: Any, **named: Any) -> None:

@@ -1,20 +1,23 @@
 """One run of ninja as a job. It has no value: what it makes are the files in the build's folder."""
 
 import contextlib
-import functools
-import json
 import os
 import platform
+import shutil
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from graphkey._runtimes.extension import conditions, reading
-from graphkey._runtimes.extension.conditions import digest_of
+from graphkey._runtimes.extension import conditions
+from graphkey._runtimes.extension.delivering import Output, deliver
+from graphkey._runtimes.extension.linking import Linked, link_again
+from graphkey._runtimes.extension.machine import Machine, digest_of, side_by_side
 from graphkey._runtimes.extension.ninja import read_steps
-from graphkey._runtimes.extension.plan import Command, Places, commands_of
-from graphkey._support import Transient, differences, hex_digest, usable_cores, whole_file
+from graphkey._runtimes.extension.notes import Notes
+from graphkey._runtimes.extension.places import Places
+from graphkey._runtimes.extension.plan import Command, commands_of
+from graphkey._runtimes.extension.workshop import Workshop, workshop
+from graphkey._support import Transient, differences, hex_digest
 from graphkey._support.code import c_library, python_abi, with_folders, without_folders
 from graphkey.plugin import (
     Conditions,
@@ -31,131 +34,119 @@ from graphkey.plugin import (
     cpu,
 )
 
-_NOTES = ".graphkey-objects"  # in the build's folder: what each object there was compiled from
 _BUILT = True  # in place of a value, so that a build that is not stored is not made again
+_TOLD = {
+    "sources": Reason("architecture", "a source changed"),
+    "commands": Reason("options", "it is built with other flags or files"),
+}
 
 
 class NinjaJob(IndexedJob[object]):
+    revision = 2  # an entry of revision 1 may hold the object of another source
     write_down = carry
 
-    def __init__(self, run_ninja: Callable[[], None], folder: str, file: str) -> None:
-        self._run_ninja, self._folder, self._places = run_ninja, folder, Places(folder)
+    def __init__(self, run_ninja_in: Callable[[Path], None], folder: str, file: str) -> None:
+        """`run_ninja_in` is the runtime's own call, for the `build.ninja` in another folder."""
+        self._run_ninja_in, self._places = run_ninja_in, Places(folder)
         self._commands = commands_of(read_steps(folder, file), self._places)
-        self._outputs = [each.output for each in self._commands]
-        self._digest = functools.cache(digest_of)
-        if not self._commands:
-            raise UncacheableError("its ninja file builds nothing")
-        self.subject = Subject(Path(self._outputs[-1]).stem, "extension")
+        self._machine = Machine(self._commands, self._places)
+        self.subject = Subject(Path(self._commands[-1].output).stem, "extension")
 
     def cheap_key(self) -> Key:
-        inputs = (path for each in self._commands for path in each.inputs)
-        sources = [self._digest(path) for path in inputs if path not in self._outputs]
         keyed = [each.keyed for each in self._commands]
         is_native = any(word.endswith("=native") for words in keyed for word in words)
-        target = (
-            (cpu() if is_native else {"system": platform.machine()}) | python_abi() | c_library()
-        )
+        target = cpu() if is_native else {"system": platform.machine()}
+        target = target | python_abi() | c_library()
+        self._sources = self._sources_on(self._machine)
         components = {
             "commands": hex_digest(ascii(keyed).encode()),
-            "sources": hex_digest(ascii(sources).encode()),
+            "sources": self._sources,
             **{f"target {name}": text for name, text in target.items()},
         }
         return Key(components, {"name": self.subject.name})
 
     def why_not(self, old: Conditions) -> Reason | None:
-        return conditions.why_not(old, self._commands, self._places, self._digest)
+        return conditions.why_not(old, self._machine)
 
     def build(self, draft: Draft) -> tuple[object, Conditions]:
-        compiles = [each for each in self._commands if each.is_a_compile]
-        links = [each for each in self._commands if not each.is_a_compile]
-        headers = self._files_read(compiles, draft.scratch)
-        read = {path for listed in headers for path in listed}
-        folders = [folder for folder in self._places.folders if folder]
-        text = reading.look_through(read, folders, [w for each in compiles for w in each.keyed])
-        stamps = {
-            each.output: self._stamp(each, listed, text)
-            for each, listed in zip(compiles, headers, strict=True)
-        }
+        since = time.time_ns()
+        machine = Machine(self._commands, self._places)  # what the look-up saw may be long ago
+        if not machine.can_build:
+            raise UncacheableError("it has no entry, and this machine has no compiler for it")
+        found = conditions.of_compiles(machine)
+        stamps = {each: machine.stamp(each) for each in machine.compiles}
 
-        self._remove_all_but(stamps)
-        began, since = time.perf_counter(), time.time_ns()
-        try:
-            self._run_ninja()
-        except Exception as error:
-            raise OwnError(error) from None
-        draft.value, draft.plain_seconds = _BUILT, time.perf_counter() - began
+        with workshop(self._places.build, self._commands) as shop:
+            draft.plain_seconds = self._make(shop, stamps)
+            outputs = {path: _output(made) for path, made in shop.made.items()}
+            deliver(outputs, self._places.build)
+            draft.value = _BUILT
+            own = [str(path) for path in shop.made.values()]
+            found |= conditions.of_links(machine, self._linked(machine, shop), own)
+            objects = {c.output: [stamps[c], digest_of(str(shop.made[c.output]))] for c in stamps}
 
-        linked = {path for listed in self._files_read(links, draft.scratch) for path in listed}
-        linked -= set(self._outputs)
-        changed = [path for path in read if digest_of(path) != self._digest(path)]
-        changed += [path for path in read | linked if os.stat(path).st_ctime_ns > since]
-        if changed:
-            raise Transient(
-                "source changed", f"{os.path.basename(changed[0])} changed during the build"
-            )
-        self._note(stamps)
-        for at, path in enumerate(self._outputs):
-            data = without_folders(Path(path).read_bytes(), self._places.folders)
-            (draft.folder / str(at)).write_bytes(data)
-        draft.details["modes"] = [os.stat(path).st_mode & 0o111 for path in self._outputs]
+        self._check_nothing_changed(found, since)
+        Notes(self._places.build).note_objects(objects)
+        for at, output in enumerate(outputs.values()):
+            (draft.folder / str(at)).write_bytes(without_folders(output.data, self._places.folders))
+        draft.details["modes"] = [output.is_executable for output in outputs.values()]
         draft.details["lengths"] = [len(os.fsencode(each or "")) for each in self._places.folders]
-        return _BUILT, conditions.conditions_of(
-            self._commands, self._places, read | linked, text, self._digest
-        )
+        return _BUILT, found
 
     def load(self, entry: Entry) -> object:
-        details = entry.manifest.details
-        for at, (path, mode) in enumerate(
-            zip(map(Path, self._outputs), details["modes"], strict=True)
-        ):
-            data = Path(entry.file(str(at))).read_bytes()
-            data = with_folders(data, self._places.folders, details["lengths"])
-            if not path.is_file() or path.read_bytes() != data:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with whole_file(path, mode=0o777 if mode else 0o666, sync=False) as file:
-                    file.write(data)
+        details, outputs = entry.manifest.details, {}
+        for at, command in enumerate(self._commands):
+            data = with_folders(entry.read(str(at)), self._places.folders, details["lengths"])
+            outputs[command.output] = Output(data, details["modes"][at])
+        deliver(outputs, self._places.build)
         return _BUILT
 
     def differences(self, old: Manifest, key: Key) -> list[Reason]:
-        told = {
-            "sources": Reason("architecture", "a source changed"),
-            "commands": Reason("options", "it is built with other flags or files"),
-        }
-        rest = (
-            {n: t for n, t in each.items() if n not in told} for each in (old.key, key.components)
-        )
-        found = [reason for n, reason in told.items() if old.key.get(n) != key.components[n]]
+        before, now = old.key, key.components
+        found = [reason for name, reason in _TOLD.items() if before.get(name) != now[name]]
+        rest = ({n: text for n, text in each.items() if n not in _TOLD} for each in (before, now))
         return found + differences(*rest)
 
-    def _files_read(self, commands: list[Command], scratch: Path) -> list[list[str]]:
-        def ask(command: Command) -> list[str]:
-            listing = scratch / f"{self._commands.index(command)}.d"
-            return reading.files_read(command, self._folder, listing)
+    def _sources_on(self, machine: Machine) -> str:
+        inputs = [path for each in self._commands for path in each.inputs]
+        digests = [machine.digest(path) for path in inputs if path not in machine.outputs]
+        return hex_digest(ascii(digests).encode())
 
-        if not all(each.toolchain() for each in commands):
-            raise UncacheableError("it has no entry, and this machine has no compiler for it")
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            return list(pool.map(ask, commands))
+    def _make(self, shop: Workshop, stamps: dict[Command, str]) -> float:
+        """Compiles only what an edit affects. Returns the seconds that ninja took."""
+        notes = Notes(self._places.build)
 
-    def _stamp(self, command: Command, read: list[str], text: reading.Text) -> str:
-        """All that its object follows from."""
-        folders = [*command.search, *reading.default_folders(command)]
-        asked = [os.path.join(folder, name) for folder in folders for name in text.probed]
-        found = list(filter(os.path.exists, [*asked, *text.beside]))
-        files = [(path, self._digest(path)) for path in read]
-        parts = command.arguments, command.toolchain(), cpu(), files, found
-        return hex_digest(ascii(parts).encode())
+        def is_reused(command: Command) -> bool:
+            with contextlib.suppress(OSError):
+                copy = shutil.copyfile(command.output, shop.made[command.output])
+                return notes.of_object(command.output) == [stamps[command], digest_of(str(copy))]
+            return False
 
-    def _remove_all_but(self, stamps: dict[str, str]) -> None:
-        """Ninja goes by times, and knows no system header. So it keeps only what is noted."""
-        notes = {}
-        with contextlib.suppress(OSError, ValueError):
-            notes = json.loads(Path(self._folder, _NOTES).read_bytes())
-        for path in self._outputs:
-            if path not in stamps or notes.get(path) != [stamps[path], digest_of(path)]:
-                Path(path).unlink(missing_ok=True)
+        shop.write_plan([c for c in self._commands if not (c.is_a_compile and is_reused(c))])
+        began = time.perf_counter()
+        try:
+            self._run_ninja_in(shop.folder)
+        except Exception as error:
+            raise OwnError(error) from None
+        return time.perf_counter() - began
 
-    def _note(self, stamps: dict[str, str]) -> None:
-        notes = {path: [stamp, digest_of(path)] for path, stamp in stamps.items()}
-        with whole_file(Path(self._folder, _NOTES), sync=False) as file:
-            file.write(json.dumps(notes).encode())
+    def _linked(self, machine: Machine, shop: Workshop) -> list[Linked]:
+        def ask(command: Command) -> Linked:
+            listing = shop.made[command.output].with_name("read")
+            told = machine.drivers[command].link
+            return link_again(shop.words(command), told, self._places.build, listing)
+
+        return list(side_by_side(ask, machine.links).values())
+
+    def _check_nothing_changed(self, found: Conditions, since: int) -> None:
+        """The times show a change that was taken back, and the conditions one within a tick."""
+        machine = Machine(self._commands, self._places)
+        for path in conditions.files_of(found, machine):
+            if not os.path.exists(path) or os.stat(path).st_ctime_ns > since:
+                raise Transient("source changed", f"{Path(path).name} changed during the build")
+        if self._sources_on(machine) != self._sources or conditions.why_not(found, machine):
+            raise Transient("source changed", "what it reads changed during the build")
+
+
+def _output(path: Path) -> Output:
+    return Output(path.read_bytes(), bool(path.stat().st_mode & 0o111))

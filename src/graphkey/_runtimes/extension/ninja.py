@@ -41,7 +41,7 @@ def _steps(folder: str, file: str, inherited: dict[str, str], depth: int) -> Ite
             yield _step(build, rules[build[2]], variables | own)
         elif word == "subninja" and depth:
             yield from _steps(folder, _expanded(rest, variables.get), variables, depth - 1)
-        elif re.match(r"[\w.-]+ *=", head) and not lines:
+        elif re.match(r"(?!builddir\b)[\w.-]+ *=", head) and not lines:  # that moves its log
             name, value = _binding(head)
             variables[name] = _expanded(value, variables.get)
         elif word != "default":
