@@ -18,6 +18,7 @@ from graphkey._base.errors import (
     unknown_name,
 )
 from graphkey._base.failures import Unreadable, as_failure
+from graphkey._base.interruptions import interruptible
 from graphkey._base.paths import as_path
 from graphkey._base.settings import Settings
 from graphkey._base.units import parse_seconds, parse_size
@@ -75,6 +76,7 @@ class Cache:
         with self._store() as store:
             return as_path(store.directory.named)
 
+    @interruptible()
     def compile(
         self,
         source: ModelLike,
@@ -112,6 +114,7 @@ class Cache:
                 raise flaw from None
         return Served(job, report(outcome, job.subject, self._cache, began)).result()
 
+    @interruptible()
     def explain(
         self,
         source: ModelLike,
@@ -154,6 +157,7 @@ class Cache:
         key = key_for(request, compiler, snapshot, self._settings.namespace)
         return key.extended({"target architecture": architecture}) if architecture else key
 
+    @interruptible()
     def get_or_build(self, key: Key, build: Callable[[Path], object]) -> Result:
         """The result's `path` is the folder kept under `key`. A miss calls `build(folder)`."""
         from graphkey._models.caching.external import get_or_build
@@ -270,8 +274,8 @@ class Cache:
         """Add all of a bundle's entries, as `program`'s, or none if any fails a check."""
         from graphkey._remote.bundle import import_bundle
         from graphkey._remote.signatures import Trust
-        from graphkey._store.housekeeping import tidy
         from graphkey._store.programs import ProgramList
+        from graphkey._store.tidying import tidy
 
         trust = Trust(self._settings)
         trust.require_configured("a bundle")

@@ -19,6 +19,13 @@ def warn(message: str) -> None:
     logging.getLogger("graphkey").warning("graphkey: %s", printable(message))
 
 
+def show(message: str) -> None:
+    """On the terminal, if stderr still is one. `sys.stderr` would keep what it failed to write."""
+    with contextlib.suppress(OSError):
+        if os.isatty(2):
+            os.write(2, f"graphkey: {printable(message)}\n".encode(errors="backslashreplace"))
+
+
 def append_json(path: str, event: object) -> None:
     """In one write, so that the lines of several processes do not mix."""
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:

@@ -59,6 +59,16 @@ def can_detach() -> bool:
     return not adopts.value
 
 
+def is_alive(process: int) -> bool:
+    if os.name == "nt":  # where any signal ends a process
+        return True
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
 def _popen(
     module: str, kind: str, arguments: tuple[Any, ...], streams: Mapping[str, Any]
 ) -> "subprocess.Popen[bytes]":

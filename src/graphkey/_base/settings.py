@@ -13,10 +13,12 @@ from graphkey._base.units import parse_flag, parse_seconds, parse_size
 # How `graphkey run` passes its flags on to the program's processes.
 RUN_LOG, RUN_REPORT, RUN_VERBOSE = "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT", "GRAPHKEY_RUN_VERBOSE"
 RUN_RECORD, RUN_PROGRESS = "GRAPHKEY_RUN_RECORD", "GRAPHKEY_RUN_PROGRESS"
+RUN_TALLY, OF_A_RUN = "GRAPHKEY_RUN_TALLY", "GRAPHKEY_RUN_"
 # The settings that are part of keys.
 KEYED_SETTINGS = ("namespace", "target", "share_packed")
 _PREFIX = "GRAPHKEY_"
-_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", RUN_LOG, RUN_REPORT, RUN_VERBOSE, RUN_RECORD, RUN_PROGRESS)
+_RELATIVE_URL = re.compile(r"file://((?:\.\.?|~)(?:/.*)?)", re.I)
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", OF_A_RUN)
 
 
 def _path(value: Any) -> str:
@@ -45,6 +47,12 @@ def _remote(value: Any) -> str:
     typo = re.match(r"(s3a?|gc?s|az|abfss?|https?|file)(:(?!//)[/\\]*|;//|//)", text, re.I)
     if typo:
         raise UsageError(f"a remote's URL starts with {typo[1].lower()}://, not with {typo[0]}")
+    if relative := _RELATIVE_URL.fullmatch(text):
+        from urllib.parse import unquote
+
+        return _path(unquote(relative[1]))
+    if os.name != "nt" and re.match("file://(?!/|localhost/)", text, re.I):
+        raise UsageError("a folder's URL is file:///whole/path, or file://./path from here.")
     return text
 
 
@@ -103,6 +111,12 @@ class Settings(NamedTuple):
         return "Settings(...)"  # a remote's URL can hold a password, and signing_key a key
 
     @classmethod
+    def from_json(cls, fields: list[Any]) -> Self:
+        """In a process of graphkey's own, which is handed its parent's."""
+        settings = cls(*fields)
+        return settings._replace(trusted_keys=tuple(settings.trusted_keys))
+
+    @classmethod
     def load(cls, **arguments: Any) -> Self:
         given = _from_file() | _from_environment()
         given |= {name: (value, name) for name, value in arguments.items() if value is not None}
@@ -138,7 +152,7 @@ def _from_environment() -> dict[str, tuple[Any, str]]:
         if variable in _VARIABLES:
             if value := os.environ[variable]:
                 given[_VARIABLES[variable]] = (value, variable)
-        elif variable.startswith(_PREFIX) and variable not in _OTHER_VARIABLES:
+        elif variable.startswith(_PREFIX) and not variable.startswith(_OTHER_VARIABLES):
             _refuse_misspelling(variable)
     return given
 
@@ -175,6 +189,10 @@ def _from_file() -> dict[str, tuple[Any, str]]:
 
 def _beside(config: str, value: str) -> str:
     """A relative path in the config file starts from that file. A URL or a key is no path."""
+    if (relative := _RELATIVE_URL.fullmatch(value)) and relative[1][0] == ".":
+        from urllib.parse import unquote
+
+        return os.path.join(os.path.dirname(config), unquote(relative[1]))
     if not value or re.search(
         r"^\w{2,5}[:;]|^(s3|gs|az|https?)//|://|-----BEGIN|^[0-9a-fA-F]{64}$", value
     ):

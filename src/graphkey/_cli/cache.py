@@ -6,11 +6,10 @@ import click
 
 from graphkey._api import Cache
 from graphkey._base.errors import UsageError
-from graphkey._base.units import format_size
+from graphkey._base.units import counted, format_size
 from graphkey._cli.entries import say_entries, say_entry
 from graphkey._cli.flags import model_path
 from graphkey._cli.output import (
-    counted,
     json_flag,
     public_fields,
     say,

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from graphkey._base.errors import UsageError, one_line
+from graphkey._base.units import counted
 from graphkey._cli.flags import dim_flag, model_path, shape_flag
 from graphkey._cli.output import (
-    counted,
     json_flag,
     public_fields,
     say,

@@ -1,4 +1,4 @@
-"""Where the `graphkey` command starts. A `run` with nothing to show does not import click."""
+"""Where the `graphkey` command starts. A `run` with no option does not import click."""
 
 import os
 import sys
@@ -8,11 +8,11 @@ def main() -> None:
     words = sys.argv[1:]
     command = words[2:] if words[1:2] == ["--"] else words[1:]
     is_plain = words[:1] == ["run"] and command and not command[0].startswith("-")
-    if is_plain and os.name != "nt" and not os.isatty(2):
-        from graphkey._hooks.launching import become, hooked_environment
+    if is_plain and os.name != "nt":
+        from graphkey._hooks.launching import become, hooked_environment, on_a_terminal
 
         try:  # noqa: SIM105
-            become(command, hooked_environment())
+            become(command, hooked_environment() | on_a_terminal(with_results=True))
         except (OSError, ValueError):
             pass  # the full command says why
 

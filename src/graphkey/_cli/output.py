@@ -15,7 +15,13 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def say(line: str = "", *, err: bool = False) -> None:
-    click.echo(printable(line), err=err)
+    try:
+        click.echo(printable(line), err=err)
+    except OSError:
+        if not err:
+            raise
+        # The terminal has been closed. What is left unwritten must not change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def say_json(value: Any) -> None:
@@ -37,10 +43,6 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)
     click.echo("".join(lines), nl=False)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 @contextlib.contextmanager

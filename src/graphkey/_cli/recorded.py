@@ -10,8 +10,9 @@ import tomli_w
 
 from graphkey._base.atomic import output_file
 from graphkey._base.errors import UsageError, printable
-from graphkey._cli.output import counted, say
-from graphkey._cli.summary import read_lines
+from graphkey._base.units import counted
+from graphkey._cli.journal import Journal
+from graphkey._cli.output import say
 
 _HEADING = "# What a program started, from `graphkey run --record`. `graphkey warm` compiles it."
 
@@ -23,9 +24,11 @@ def check_list_place(target: str) -> None:
         raise UsageError(f"{target} cannot be written. Name a file in a folder that can.")
 
 
-def write_list(recorded: Path, log: Path, target: str) -> None:
-    folder, lines = Path(os.path.abspath(target)).parent, read_lines(recorded)
-    found = (_with_its_files(each["table"], recorded, target) for each in lines if "table" in each)
+def write_list(recorded: Journal, log: Journal, target: str) -> None:
+    if not recorded.is_whole:
+        raise UsageError(f"{target} was not written, as its temporary folder has been removed.")
+    folder, lines = Path(os.path.abspath(target)).parent, recorded.lines()
+    found = (_with_its_files(e["table"], recorded.path, target) for e in lines if "table" in e)
     tables = {json.dumps(table, sort_keys=True): table for table in found}
     remarks = [
         *(
@@ -35,7 +38,7 @@ def write_list(recorded: Path, log: Path, target: str) -> None:
         ),
         *(
             f"left out: {e['backend']}: {e['reason']}"
-            for e in read_lines(log)
+            for e in log.lines()
             if e["outcome"] == "unhooked"
         ),
         *(

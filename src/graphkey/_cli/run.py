@@ -1,28 +1,18 @@
 """`graphkey run`."""
 
-import contextlib
 import logging
 import os
-import secrets
 import shutil
-import signal
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
-from types import FrameType
 
 import click
 
 from graphkey._base.errors import UsageError
-from graphkey._base.settings import RUN_LOG, RUN_PROGRESS, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
-from graphkey._cli.progress import shown
-from graphkey._cli.recorded import check_list_place, write_list
-from graphkey._cli.summary import all_hit, say_each_model, say_result
-from graphkey._cli.waiting import wait_for_all
-from graphkey._hooks.launching import become, hooked_environment
+from graphkey._base.settings import RUN_LOG, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
+from graphkey._cli.output import say
+from graphkey._hooks.launching import become, hooked_environment, on_a_terminal
 
-_FORWARDED = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_NO_FOLDER = "neither a temporary folder nor the cache's can be written"
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -66,68 +56,47 @@ def run(
         except OSError as error:
             raise UsageError(f"{report} cannot be written: {error.strerror}.") from error
         _add(environment, RUN_REPORT, os.path.abspath(report))
-    if record is not None:
-        check_list_place(record)
-    shows = not quiet and os.isatty(2)
-    if not (summary or strict or record or wait or shows) and os.name != "nt":
+    # Any of these has work to do after the program's end, and Windows cannot replace a process.
+    has_parent = summary or strict or record is not None or wait or os.name == "nt"
+    shown = {} if quiet else on_a_terminal(with_results=not has_parent)
+    environment |= shown
+    if not has_parent:
         become(command, environment)
 
-    with tempfile.TemporaryDirectory(prefix="graphkey-", ignore_cleanup_errors=True) as folder:
-        log, recorded, progress = (Path(folder, secrets.token_hex()) for _ in range(3))
-        # A server's workers may run as another user. Only they know the names, so only they write.
-        for path in (log, recorded, progress):
-            path.touch()
-            path.chmod(0o622)
-        Path(f"{recorded}.files").mkdir()
-        Path(f"{recorded}.files").chmod(0o733)
-        os.chmod(folder, 0o711)
-        _add(environment, RUN_LOG, str(log))
-        if record:
-            _add(environment, RUN_RECORD, str(recorded))
-        environment |= {RUN_PROGRESS: str(progress)} if shows else {}
-        child = subprocess.Popen(command, executable=program, env=environment, close_fds=False)
-        with shown(progress) if shows else contextlib.nullcontext():
-            status = _wait(child)
-        if summary:
+    from graphkey._cli.journal import journals
+    from graphkey._cli.recorded import check_list_place, write_list
+    from graphkey._cli.summary import all_hit, say_each_model, say_result
+    from graphkey._cli.supervising import end_as, supervise
+    from graphkey._cli.waiting import wait_for_all
+
+    if record is not None:
+        check_list_place(record)
+    with journals() as both:
+        if both is None and (strict or record):
+            raise UsageError(f"the program's starts cannot be followed: {_NO_FOLDER}. Set TMPDIR.")
+        log, recorded = both or (None, None)
+        if log:
+            _add(environment, RUN_LOG, str(log.path))
+        if recorded and record:
+            _add(environment, RUN_RECORD, str(recorded.path))
+        status = supervise(command, program, environment)
+
+        if log and summary:
             say_each_model(log)
-        if summary or shows:
+        if log and (summary or shown):
             say_result(log)
-        if record:
+        elif summary:
+            say(f"graphkey: there is no summary, as {_NO_FOLDER}", err=True)
+        if log and recorded and record:
             write_list(recorded, log, record)
         if wait:
             failed = wait_for_all(as_json=False)
             status = status or failed
-        if strict and not all_hit(log):
+        if log and strict and not all_hit(log):
             status = status or 1
-    if status < 0:
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status
+    return end_as(status)
 
 
 def _add(environment: dict[str, str], variable: str, path: str) -> None:
     """A `graphkey run` around this one must still hear of every start."""
     environment[variable] = "\n".join([*environment.get(variable, "").splitlines(), path])
-
-
-def _wait(child: subprocess.Popen[bytes]) -> int:
-    def forward(number: int, frame: FrameType | None) -> None:
-        # A terminal sends these to the whole foreground group, the child included.
-        if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _in_foreground()):
-            child.send_signal(number)
-
-    for name in _FORWARDED:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), forward)
-    return child.wait()
-
-
-def _in_foreground() -> bool:
-    if sys.platform == "win32":
-        return True
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

@@ -1,43 +1,46 @@
 """Takes entries from the remote. Whatever is wrong with it makes a miss and a warning."""
 
-import contextlib
+import functools
 import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from graphkey._base.errors import GraphkeyError, StoreError
-from graphkey._base.failures import Corrupt, Transient, Unsupported, check_size
+from graphkey._base.failures import Transient, Unsupported, check_size
 from graphkey._base.hardware import cpu
 from graphkey._base.settings import Settings
 from graphkey._core.key import Key
-from graphkey._remote.objects import AbsentError, RefusedError, UnreachableError
+from graphkey._remote.objects import AbsentError, UnreachableError
+from graphkey._remote.prefetching import Prefetch
 from graphkey._remote.signatures import UntrustedError
-from graphkey._remote.tier import Activity, Offer, Remote
-from graphkey._store.entries import Store
-from graphkey._store.index import MOST_CANDIDATES, candidates_in, merge_index
+from graphkey._remote.tier import Activity, Remote
+from graphkey._store.entries import Entry, Store
+from graphkey._store.index import MOST_CANDIDATES
 from graphkey._store.manifest import INDEX, Manifest
 
 T = TypeVar("T")
-_MOST_BYTES_AHEAD, _AT_A_TIME = 256_000_000, 256
 # A program with many compiles asks once which entries there are, and believes that for a while.
 _MOST_LISTED, _LISTING_SECONDS = 3000, 5.0
+_LEAST_WAIT_FOR_LISTING = 0.5
 
 
 class Fetcher:
-    def __init__(
-        self, settings: Settings, program: str, store: Callable[[], Store], fetched: set[str]
-    ) -> None:
-        self._settings, self._program, self._store, self._fetched = (
-            settings,
-            program,
-            store,
-            fetched,
-        )
-        self._fetched_ahead = False
+    def __init__(self, settings: Settings, program: str, store: Callable[[], Store]) -> None:
+        self._settings, self._program, self._store = settings, program, store
+        self._fetched: set[str] = set()  # and not used yet
         self._absent = 0
         self._listed: tuple[float, Collection[str] | None] = (0.0, None)
         self.damaged: set[str] = set()
-        self.on_the_list: set[str] = set()  # of the program, as the remote has it
+
+    @functools.cached_property
+    def _ahead(self) -> Prefetch:
+        return Prefetch(self._settings, self._store, self.list_key())
+
+    def just_fetched(self, entry: Entry) -> bool:
+        came_ahead = "_ahead" in vars(self) and self._ahead.brought(entry)
+        was_asked_for = entry.digest in self._fetched
+        self._fetched.discard(entry.digest)
+        return came_ahead or was_asked_for
 
     def list_key(self) -> Key:
         """That of the index of what this program has used, on machines like this one."""
@@ -55,19 +58,19 @@ class Fetcher:
             return False
 
         def fetch(remote: Remote) -> bool:
-            if numerous and not self._fetched_ahead and digest in self._fetch_ahead(remote):
-                return True
+            began = time.monotonic()
             if offer := remote.find(digest):
                 check_size(offer.envelope.manifest.size, self._settings.max_size)
-                self._take(remote, [offer])
+                remote.take([offer])
+                self._fetched.add(digest)
             elif numerous:
-                self._absent += 1
-                if self._absent > 1 and (listed is not None or not when):
-                    keys = remote.keys(_MOST_LISTED)
-                    self._listed = time.monotonic(), None if keys is None else set(keys)
+                self._note_absent(remote, time.monotonic() - began)
             return offer is not None
 
-        return bool(self._guarded(fetch, digest, warnings))
+        def fetch_with_others(remote: Remote) -> bool:
+            return self._ahead.around(digest, lambda: fetch(remote))
+
+        return bool(self._guarded(fetch_with_others if numerous else fetch, digest, warnings))
 
     def first(
         self, digests: list[str], suits: Callable[[Manifest], bool], warnings: list[str]
@@ -76,38 +79,13 @@ class Fetcher:
         offers = self._guarded(lambda remote: remote.find_all(digests), digests[0], warnings)
         return next(filter(suits, (offer.envelope.manifest for offer in offers or ())), None)
 
-    def _fetch_ahead(self, remote: Remote) -> set[str]:
-        """What the program used last time. A wrong list costs only traffic."""
-        self._fetched_ahead, store = True, self._store()
-        room = min(_MOST_BYTES_AHEAD, self._settings.max_size // 4 or _MOST_BYTES_AHEAD)
-        wanted = []
-        for offer in remote.find_all([self.list_key()]):
-            for digest, size in candidates_in(offer.envelope.manifest):
-                self.on_the_list.add(digest)
-                if type(size) is int and size < room and not store.has(digest):
-                    wanted.append(digest)
-                    room -= size
-        taken = set[str]()
-        for start in range(0, len(wanted), _AT_A_TIME):
-            with contextlib.suppress(AbsentError, Corrupt):  # each is then asked for by itself
-                taken |= self._take(remote, remote.find_all(wanted[start : start + _AT_A_TIME]))
-        return taken
-
-    def _take(self, remote: Remote, offers: list[Offer]) -> set[str]:
-        store, whole = self._store(), []
-        for offer in offers:
-            manifest = offer.envelope.manifest
-            if INDEX in manifest.key and store.has(manifest.key_digest):
-                merge_index(store, manifest)
-            else:
-                whole.append(offer)
-        try:
-            remote.download(whole)
-        except RefusedError as error:  # it gave the manifest, so it is not down
-            raise Corrupt(str(error)) from error
-        digests = {offer.envelope.manifest.key_digest for offer in offers}
-        self._fetched.update(digests)
-        return digests
+    def _note_absent(self, remote: Remote, seconds: float) -> None:
+        """A listing is worth no longer a wait than the request that it saves, which took these."""
+        when, listed = self._listed
+        self._absent += 1
+        if self._absent > 1 and (listed is not None or not when):
+            keys = remote.keys(_MOST_LISTED, max(seconds, _LEAST_WAIT_FOR_LISTING))
+            self._listed = time.monotonic(), None if keys is None else set(keys)
 
     def _guarded(self, action: Callable[[Remote], T], digest: str, warnings: list[str]) -> T | None:
         try:

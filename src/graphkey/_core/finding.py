@@ -78,7 +78,15 @@ class Lookup(Generic[T]):
             self.cache.used(
                 outcome.entry, written=outcome.tier != "local", numerous=self.job.numerous
             )
+        if outcome.name == "hit" and outcome.key:
+            self._keep_listed(outcome.key)
         return self.noted(outcome)
+
+    def _keep_listed(self, key: Key) -> None:
+        if isinstance(self.job, IndexedJob):
+            self.cache.note_hit(self.key, key)
+        elif (compiler := key.components.get(TOOLCHAIN, NO_TOOLCHAIN)) != NO_TOOLCHAIN:
+            self.cache.note_hit(key.extended({TOOLCHAIN: NO_TOOLCHAIN}), key, compiler)
 
 
 def find(lookup: Lookup[T]) -> Outcome[T] | None:
@@ -93,7 +101,7 @@ def _loaded(lookup: Lookup[T], key: Key) -> Outcome[T] | None:
         if (entry := store.find(key)) is None:
             return None
         store.mark_used(entry)
-        tier = "remote" if lookup.cache.just_fetched(key) else "local"
+        tier = "remote" if lookup.cache.just_fetched(entry) else "local"
         try:
             note = _verify(lookup, entry) if lookup.settings.verify else ""
             with attempt(store, lookup.own_key):

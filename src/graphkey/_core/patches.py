@@ -3,6 +3,7 @@
 import functools
 import importlib
 import threading
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -94,7 +95,7 @@ class Patches:
 
 def unpatched(value: Any) -> Any:
     """What graphkey has replaced by this, or else itself."""
-    while getattr(getattr(value, "__code__", None), "co_filename", "") == __file__:
+    while type(value) is types.FunctionType and value.__code__.co_filename == __file__:
         value = value.__wrapped__
     return value
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import GraphkeyError
 from graphkey._base.failures import StoreUnusable
+from graphkey._base.interruptions import interruptible
 from graphkey._base.program import program_name
 from graphkey._base.settings import Settings
 from graphkey._core.key import Key
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from graphkey._store.staging import Change
 
 _MOST_CANDIDATES = 64
+# A hit is noted again once it is this old, or once so many other candidates have been hit.
+_RENEWAL_SECONDS, _SAFE_PLACES = 24 * 3600, _MOST_CANDIDATES // 4
 
 
 class ProcessCache:
@@ -35,7 +38,6 @@ class ProcessCache:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.program = settings.program or program_name()
-        self.fetched: set[str] = set()  # the keys that came from the remote and were not used yet
         self.indexes: set[str] = set()  # the keys of those that this process has added to
         self.started: set[str] = set()  # the keys of the candidates that this process has had
         self.amended = ""  # the key whose entry this process replaced last
@@ -68,7 +70,7 @@ class ProcessCache:
     def transfers(self) -> Transfers:
         from graphkey._core.transfers import Transfers
 
-        return Transfers(self.settings, self.program, lambda: self.store, self.fetched)
+        return Transfers(self.settings, self.program, lambda: self.store)
 
     def is_built(self, key: str) -> bool:
         """For a start that was left pending. It is quick enough to ask at each call."""
@@ -78,10 +80,9 @@ class ProcessCache:
         """Whether a build that was left for later is still to be done."""
         return bool((store := self._store) and os.path.isdir(store.directory.path(ORDERS, key)))
 
-    def just_fetched(self, digest: str) -> bool:
-        fetched = digest in self.fetched
-        self.fetched.discard(digest)
-        return fetched
+    def just_fetched(self, entry: Entry) -> bool:
+        """Whether it came from the remote for this process, which has not used it yet."""
+        return "transfers" in vars(self) and self.transfers.just_fetched(entry)
 
     def used(self, entry: Entry, *, written: bool, numerous: bool = True) -> None:
         """Note it for the program, finish an upload that was left, and hold the size limit."""
@@ -95,10 +96,11 @@ class ProcessCache:
             if numerous:
                 self.transfers.note_use(entry)
         if written or store.hints.written:
-            from graphkey._store.housekeeping import tidy
+            from graphkey._store.tidying import tidy
 
             tidy(store, self.settings.max_size, keep=entry.digest)
 
+    @interruptible()
     def amend(self, key: str, change: Change) -> None:
         """Replace an entry by a copy that `change(folder)` has altered, if that can be done."""
         from graphkey._remote.signatures import Trust
@@ -136,9 +138,9 @@ class ProcessCache:
         from graphkey._store.index import read_index
 
         key = self.index_key(cheap)
-        yield from (seen := read_index(self.store, key))
+        yield from (seen := {each.key: each.note for each in read_index(self.store, key)}).items()
         if self.settings.remote and self.transfers.fetch(key, [], numerous=True):
-            yield from (each for each in read_index(self.store, key) if each not in seen)
+            yield from ((c.key, c.note) for c in read_index(self.store, key) if c.key not in seen)
 
     def add_candidate(self, cheap: Key, key: str, note: Any = None) -> None:
         """Put an entry first in the index of a cheap key."""
@@ -152,6 +154,20 @@ class ProcessCache:
                 self.transfers.share(index, numerous=True)
             if entry := self.store.read(index):
                 self.used(entry, written=True)
+
+    def note_hit(self, cheap: Key, key: str, note: Any = None) -> None:
+        """Keep a candidate in its index, here and in the remote, however many others are built."""
+        from graphkey._store.index import Candidate, empty_index, last_hit, merge_index, read_index
+
+        store, index = self.store, self.index_key(cheap)
+        now, latest = store.clock(), last_hit(read_index(store, index))[:_SAFE_PLACES]
+        if any(each.key == key and abs(now - each.hit) < _RENEWAL_SECONDS for each in latest):
+            return
+        with contextlib.suppress(OSError, GraphkeyError):
+            if store.directory.writable():
+                merge_index(store, empty_index(index.components), [Candidate(str(key), note, now)])
+                if self.settings.remote:
+                    self.transfers.share_in_passing(index)
 
     def entry(self, digest: str) -> Entry | None:
         """A candidate's entry, checked, from this machine or the remote."""

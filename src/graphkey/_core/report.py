@@ -14,7 +14,7 @@ from graphkey._base import log
 from graphkey._base.digest import tagged
 from graphkey._base.errors import printable
 from graphkey._base.settings import RUN_LOG, RUN_RECORD, RUN_REPORT, RUN_VERBOSE
-from graphkey._core import events
+from graphkey._core import events, tally
 from graphkey._core.job import AnyJob, IndexedJob, Subject
 from graphkey._core.outcome import Outcome
 from graphkey._core.process import ProcessCache
@@ -94,8 +94,13 @@ def report(
 
 def tell_of_a_trace(name: str, reason: str) -> None:
     """For `graphkey run --direct`, of a function that direct mode did not spare its trace."""
+    _tell_the_launcher({"outcome": "traced", "model": name, "reason": reason})
+
+
+def _tell_the_launcher(line: dict[str, Any]) -> None:
     for path in log.listed_in(RUN_LOG):
-        log.append_json(path, {"outcome": "traced", "model": name, "reason": reason})
+        log.append_json(path, line)
+    tally.tell(line)
 
 
 def is_recording() -> bool:
@@ -174,8 +179,7 @@ def _log(outcome: Outcome[Any], name: str, cache: ProcessCache) -> None:
 
 
 def _tell(event: events.Event, cause: str) -> None:
-    for path in log.listed_in(RUN_LOG):
-        log.append_json(path, event._asdict() | {"cause": cause})
+    _tell_the_launcher(event._asdict() | {"cause": cause})
     for path in log.listed_in(RUN_REPORT):
         log.append_json(path, event._asdict())
     events.publish(event)

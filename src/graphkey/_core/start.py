@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from graphkey._base.errors import GraphkeyError, StoreError, UncacheableError
 from graphkey._base.failures import CacheFailure, OwnError, Unreadable, as_failure, as_hook_failure
+from graphkey._base.interruptions import interruptible
 from graphkey._base.settings import Settings
 from graphkey._core.finding import Lookup, find
 from graphkey._core.job import AnyJob, Subject
@@ -18,6 +19,7 @@ T = TypeVar("T")
 Plain = Callable[[CacheFailure], T]
 
 
+@interruptible()
 def obtain(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     """Find the job's entry, or fill it, or go around the cache by `plain`. Nobody is told."""
     job.cache, lookup = cache, None
@@ -36,12 +38,14 @@ def obtain(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     return lookup.noted(bypass(failure, value))
 
 
+@interruptible()
 def start(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     began = time.perf_counter()
     outcome = obtain(job, plain, cache)
     return report(outcome, job.subject, cache, began, job)
 
 
+@interruptible()
 def look_up(job: AnyJob[T], cache: ProcessCache) -> Outcome[T] | None:
     """As `start`, for an entry that is wanted only if it is there: here, or in the remote."""
     began, job.cache = time.perf_counter(), cache
@@ -53,6 +57,7 @@ def look_up(job: AnyJob[T], cache: ProcessCache) -> Outcome[T] | None:
     return found and report(lookup.settled(found), job.subject, cache, began, job)
 
 
+@interruptible()
 def intercept(
     job: Callable[[], AnyJob[T]],
     plain: Callable[[], T],
@@ -101,6 +106,7 @@ def intercept(
         del own
 
 
+@interruptible()
 def report_failure(error: Exception, value: T, subject: Subject, began: float) -> Outcome[T]:
     """For a caller that met an error outside any start, and went on without the cache."""
     cache = ProcessCache.of(Settings(disable=True))

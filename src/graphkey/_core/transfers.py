@@ -26,10 +26,8 @@ _LIST_EVERY_SECONDS = 10.0
 
 
 class Transfers(Fetcher):
-    def __init__(
-        self, settings: Settings, program: str, store: Callable[[], Store], fetched: set[str]
-    ) -> None:
-        super().__init__(settings, program, store, fetched)
+    def __init__(self, settings: Settings, program: str, store: Callable[[], Store]) -> None:
+        super().__init__(settings, program, store)
         self._process = os.getpid()
         self._queued: dict[str, bool] = {}  # whether a failure is worth a warning, by key
         self._used: dict[str, int] = {}  # sizes by key
@@ -63,6 +61,14 @@ class Transfers(Fetcher):
             with contextlib.suppress(RuntimeError):  # the exit has begun
                 threading._register_atexit(self.finish)  # type: ignore[attr-defined]
         return None
+
+    def share_in_passing(self, digest: str) -> None:
+        """For what no other machine is waiting for. If it can, the exit does not wait either."""
+        list_due, was_queued = self._list_due, digest in self._queued
+        self.share(digest, numerous=True, quietly=not self._queued.get(digest))
+        self._list_due = list_due
+        if can_detach() and not was_queued:
+            self._queued.pop(digest, None)
 
     def note_use(self, entry: Entry) -> None:
         self._used[entry.digest] = entry.manifest.size
@@ -106,17 +112,15 @@ class Transfers(Fetcher):
                 pass
 
         with Remote(settings, store) as remote:
-            if thread := started(send_all, "graphkey-send", daemon=True):
+            if thread := started(send_all, "graphkey-send"):
                 thread.join(min(seconds, threading.TIMEOUT_MAX))
             over.set()
             return thread is None or thread.is_alive()
 
     def _share_list(self) -> None:
         key, used = self.list_key(), dict(self._used)
-        if used.keys() - self.on_the_list:
-            self.on_the_list |= used.keys()
-            with contextlib.suppress(OSError, GraphkeyError):
-                listed = map(Candidate._make, used.items())
-                merge_index(self._store(), empty_index(key.components), listed)
+        listed = [Candidate(digest, size) for digest, size in used.items()]
+        with contextlib.suppress(OSError, GraphkeyError):
+            if merge_index(self._store(), empty_index(key.components), listed):
                 self.share(key, numerous=True)
         self._list_due = None

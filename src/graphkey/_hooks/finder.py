@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 GROUP = "graphkey.hooks"
 # Whoever asks for caching on the command line is told of a runtime that gets none.
 under_run = False
+_unhooked: "list[dict[str, object]]" = []
 # graphkey's own entry points, which a Python that lacks graphkey must know of too.
 _BUILT_IN = {
     **{
@@ -47,12 +48,43 @@ def install() -> None:
             _hook(name, hooks[name])
 
 
-def tell_the_launcher(line: str, *variables: str) -> None:
+def install_under_run() -> None:
+    global under_run
+    under_run = True
+    install()
+    _tell_the_launcher("", "GRAPHKEY_RUN_LOG")  # so that `--summary` knows that a Python came by
+    _tell_results_at_exit()
+
+
+def _tell_the_launcher(line: str, *variables: str) -> None:
     for path in "\n".join(os.environ.get(name, "") for name in variables).splitlines():
         try:
             with open(path, "ab", buffering=0) as file:
                 file.write(line.encode() + b"\n")
         except OSError:
+            pass
+
+
+def _tell_results_at_exit() -> None:
+    """If `graphkey run` has asked for that, and no Python above this one is going to."""
+    asked, process = os.environ.get("GRAPHKEY_RUN_TALLY"), os.getpid()
+    if asked == "wanted":
+        import importlib.util
+
+        if importlib.util.find_spec("graphkey") is None:
+            return
+        asked = os.environ["GRAPHKEY_RUN_TALLY"] = f"{process}-{os.urandom(8).hex()}"
+    if asked and asked.startswith(f"{process}-"):  # also after the program has run `exec`
+        import atexit
+
+        atexit.register(_tell_results, process)
+
+
+def _tell_results(process: int) -> None:
+    if os.getpid() == process:  # and not a fork of it
+        try:  # noqa: SIM105
+            __import__("graphkey._core.tally", fromlist=["show"]).show(_unhooked)
+        except Exception:
             pass
 
 
@@ -79,8 +111,9 @@ def _say_unhooked(name: str, reason: str) -> None:
 
     empty = {"model": None, "key": None, "tier": None, "direct": False, "program": None}
     event = {"backend": name, "outcome": "unhooked", "reason": reason}
+    _unhooked.append(dict(event))
     line = json.dumps({**empty, **event, "seconds": 0.0, "seconds_saved": 0.0})
-    tell_the_launcher(line, "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT")
+    _tell_the_launcher(line, "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT")
 
 
 def _hook(name: str, target: "str | None") -> None:

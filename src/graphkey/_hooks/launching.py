@@ -15,6 +15,14 @@ def hooked_environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
+def on_a_terminal(*, with_results: bool) -> dict[str, str]:
+    """The variables by which the program's own Pythons show progress, and results at their end."""
+    if not os.isatty(2):
+        return {}
+    results = {"GRAPHKEY_RUN_TALLY": os.environ.get("GRAPHKEY_RUN_TALLY", "wanted")}
+    return {"GRAPHKEY_RUN_PROGRESS": "1"} | (results if with_results else {})
+
+
 def become(command: "Sequence[str]", environment: "Mapping[str, str]") -> "NoReturn":
     """Replace this process, which Windows cannot do."""
     # Python ignores these two, and an ignored signal would stay so in the program.

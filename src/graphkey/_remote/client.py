@@ -36,6 +36,7 @@ _CAUSES = re.compile(
     _STATUS + f"|[Cc]onnection refused|timed out|dns error|[Cc]ertificate|{_DENIED}"
     r"|No space left|Read-only file system|Not a directory|Is a directory"
 )
+_NOT_IMPLEMENTED = "501 Not Implemented"
 _WRONG_REGION = re.compile("redirect without LOCATION|AuthorizationHeaderMalformed")
 _NO_LENGTH = (
     "its server sends no Content-Length, as with a chunked or compressed reply. "
@@ -101,10 +102,13 @@ class Client:
             name, content, version = item[0], item[1].encode("latin-1"), item[2]
             store = self._writable_store(patience)
             try:
-                store.put(name, content, mode=json.loads(version) if version else "create")
+                store.put(name, content, mode=_condition(version))
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError, FileNotFoundError):
                 return name
-            except (NotImplementedError, exceptions.BaseError):  # it has no conditional put
+            except (NotImplementedError, exceptions.BaseError) as error:
+                is_lacking = isinstance(error, NotImplementedError | exceptions.NotSupportedError)
+                if not (is_lacking or _NOT_IMPLEMENTED in str(error)):
+                    raise  # a put without the condition would undo another writer's
                 store.put(name, content, use_multipart=False)
             return ""
 
@@ -135,7 +139,7 @@ class Client:
         self._put([(n, Path(path)) for n, path in items], sum(os.path.getsize(p) for _, p in items))
 
     def listing(
-        self, folder: str, patience: float | None, most: float = math.inf
+        self, folder: str, patience: float | None, most: float = math.inf, seconds: float = math.inf
     ) -> list[tuple[str, int, float]]:
         """Each object's name, size and time, through all pages or until it has over `most`."""
         patience = patience or max(self._timeout, _LISTING_SECONDS)
@@ -153,7 +157,7 @@ class Client:
                     raise
             return found
 
-        return self._each(pages, [None], patience)[0]
+        return self._each(pages, [None], patience, seconds)[0]
 
     def delete(self, names: list[str]) -> None:
         patience = max(self._timeout, _LISTING_SECONDS)
@@ -350,6 +354,11 @@ class Client:
         cause = next(iter(_CAUSES.findall(text)), type(error).__name__)
         of_one_object = re.fullmatch(f"{_STATUS}|{_DENIED}|Is a directory", cause)
         return ClientError("refused" if of_one_object else "unreachable", f"it failed with {cause}")
+
+
+def _condition(version: str | None) -> Any:
+    """obstore's `mode` of a put. An object that came with no version can only be overwritten."""
+    return "create" if version is None else json.loads(version) or "overwrite"
 
 
 _connecting = threading.Lock()

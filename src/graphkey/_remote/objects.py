@@ -49,6 +49,8 @@ class Objects:
         """In a process that is graphkey's `own`, the client needs no other. Close it after use."""
         if find_spec("obstore") is None:
             raise missing_extra("a remote cache", "remote")
+        if url.lower().startswith("file://"):  # in which these two can only belong to a name
+            url = url.replace("#", "%23").replace("?", "%3F")
         try:
             parts = urlsplit(url if "://" in url else Path(url).expanduser().absolute().as_uri())
         except ValueError:
@@ -96,9 +98,9 @@ class Objects:
         found = self._call("listing", folder, patience)
         return [Listed(name.removeprefix(f"{folder}/"), *rest) for name, *rest in found]
 
-    def first_names(self, folder: str, most: int) -> list[str] | None:
+    def first_names(self, folder: str, most: int, seconds: float) -> list[str] | None:
         """All names in the folder, or None if there are more."""
-        found = self._call("listing", folder, self._timeout, most)
+        found = self._call("listing", folder, self._timeout, most, seconds)
         return [name.rpartition("/")[2] for name, *_ in found] if len(found) <= most else None
 
     def close(self) -> None:

@@ -94,8 +94,7 @@ def push(settings: Settings, store: Store, keys: list[str]) -> list[str]:
 
 def serve(lock: int | None, fields: list[Any]) -> None:
     """The sender's own process."""
-    settings = Settings(*fields)
-    settings = settings._replace(trusted_keys=tuple(settings.trusted_keys))
+    settings = Settings.from_json(fields)
     store = Store.open(settings)
     queue, remote = UploadQueue(store.directory, settings), Remote(settings, store, own=True)
     lock = os.open(store.directory.path("locks", queue.route), os.O_RDWR) if lock is None else lock

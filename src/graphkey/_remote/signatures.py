@@ -67,7 +67,7 @@ class Trust:
         manifest, signature = entry.manifest, _signature_of(entry)
         if INDEX in manifest.key:
             ours = (each for each in candidates_in(manifest) if self._may_list(each.key, store))
-            manifest = listing(manifest, (*ours, *theirs))
+            manifest = listing(manifest, ours, theirs)
         elif signature not in (None, UNSIGNED) and not (
             self._signer and self.can_vouch_for(entry, store)
         ):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphkey._base.errors import StoreError, UsageError
+from graphkey._base.failures import Corrupt
 from graphkey._base.settings import Settings
 from graphkey._base.units import format_seconds
 from graphkey._remote import layout
@@ -19,7 +20,7 @@ from graphkey._remote.signatures import Envelope, Trust, UntrustedError
 from graphkey._remote.uploads import UploadQueue
 from graphkey._store.entries import Entry, Store
 from graphkey._store.hints import RESTING
-from graphkey._store.index import candidates_in
+from graphkey._store.index import candidates_in, merge_index
 from graphkey._store.manifest import INDEX
 from graphkey._store.staging import Staging
 
@@ -103,15 +104,26 @@ class Remote:
                 offers += [Offer(self._trust.open(data, digest), layout.BLOBS)] if data else []
         return offers
 
-    def keys(self, most: int) -> list[str] | None:
-        """Those of its entries, or None if it has more or does not say."""
-        with contextlib.suppress(RefusedError):
-            return (
-                self._objects.first_names(layout.MANIFESTS, most)
-                if self._objects.writable
-                else None
-            )
+    def keys(self, most: int, seconds: float) -> list[str] | None:
+        """Those of its entries, or None if it has more or does not say so soon."""
+        with contextlib.suppress(UnreachableError):
+            if self._objects.writable:  # a web server lists nothing
+                return self._objects.first_names(layout.MANIFESTS, most, seconds)
         return None
+
+    def take(self, offers: Sequence[Offer]) -> None:
+        """Into the store. An index is merged with the one that is there."""
+        whole = []
+        for offer in offers:
+            manifest = offer.envelope.manifest
+            if INDEX in manifest.key and self._store.has(manifest.key_digest):
+                merge_index(self._store, manifest)
+            else:
+                whole.append(offer)
+        try:
+            self.download(whole)
+        except RefusedError as error:  # it gave the manifest, so it is not down
+            raise Corrupt(str(error)) from error
 
     def download(self, offers: Sequence[Offer]) -> None:
         """Into the store. Only the files that no local entry has are fetched."""

@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 # All that graphkey writes or deletes lies in this subfolder, whatever folder it was given.
 ROOT_NAME = f"graphkey-v{FORMAT_VERSION}"
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+BLOCK_BYTES = 4096
 BACKUP_TAG = "CACHEDIR.TAG"
 _BACKUP_TAG_TEXT = b"Signature: 8a477f597d28d172789f06886806bc55\n# A cache made by graphkey.\n"
 
@@ -169,6 +170,11 @@ def _is_open_to_others(folder: str, status: os.stat_result) -> bool:
     from graphkey._base.acl import is_open_to_others
 
     return is_open_to_others(folder)
+
+
+def on_disk(size: int) -> int:
+    """The room that a file of this size takes, as most disks give it whole blocks."""
+    return -(-size // BLOCK_BYTES) * BLOCK_BYTES
 
 
 def set_mode(path: "str | Path", mode: int) -> None:

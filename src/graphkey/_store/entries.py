@@ -14,7 +14,7 @@ from graphkey._base.failures import Corrupt, StoreUnusable, Transient, storage_f
 from graphkey._base.settings import Settings
 from graphkey._base.stamps import shows_every_write
 from graphkey._store.counters import Counters
-from graphkey._store.directory import CacheDirectory
+from graphkey._store.directory import BLOCK_BYTES, CacheDirectory, on_disk
 from graphkey._store.hints import CHECKED, GONE, RELATED, Hints
 from graphkey._store.manifest import Manifest
 
@@ -42,6 +42,14 @@ class Entry(NamedTuple):
     def conditions(self) -> dict[str, Any]:
         """Those of an indexed job's entry."""
         return self.manifest.details["conditions"]  # type: ignore[no-any-return]
+
+    @property
+    def room(self) -> int:
+        """On the disk, with its folders and its manifest."""
+        sizes = [self.stamp.size, *(file["size"] for file in self.manifest.files.values())]
+        folders = {"", *map(os.path.dirname, self.manifest.files)}
+        is_signed = os.path.exists(os.path.join(self.folder, SIGNATURE))
+        return sum(map(on_disk, sizes)) + (1 + len(folders) + is_signed) * BLOCK_BYTES
 
     def file(self, name: str) -> str:
         return os.path.join(self.artifact, name)

@@ -9,7 +9,7 @@ from graphkey._base.digest import tagged
 from graphkey._base.errors import StoreError
 from graphkey._store.checksums import checksummed, read_checksummed
 from graphkey._store.counters import Counters
-from graphkey._store.directory import CacheDirectory
+from graphkey._store.directory import CacheDirectory, on_disk
 from graphkey._version import __version__
 
 T = TypeVar("T")
@@ -99,9 +99,9 @@ class Hints:
         directory, name = self.directory, _name(kind, subject)
         data, path = checksummed([name, value]), directory.path(kind.folder, name)
         with contextlib.suppress(OSError, StoreError):
-            grown = len(data) - (os.path.getsize(path) if os.path.exists(path) else 0)
+            before = os.path.getsize(path) if os.path.exists(path) else 0
             directory.write(kind.folder, name, data)
-            Counters(directory, "usage").add({"bytes": grown})
+            Counters(directory, "usage").add({"bytes": on_disk(len(data)) - on_disk(before)})
             self.written = True
 
     def forget(self, kind: Kind[Any], subject: str) -> None:

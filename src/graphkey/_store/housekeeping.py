@@ -2,34 +2,31 @@
 
 import contextlib
 import os
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphkey._base.atomic import PARTIAL_SUFFIX
-from graphkey._base.errors import StoreError
-from graphkey._store import attempts, hints, orders, programs, scratch, shared
+from graphkey._store import orders, programs, scratch, shared
 from graphkey._store.directory import BACKUP_TAG
 from graphkey._store.entries import Store
 from graphkey._store.hints import EVICTED, Eviction
 from graphkey._store.listing import (
+    SMALL_FILE_NAME,
     EntryInfo,
     Footprint,
     Held,
     children,
     list_held,
     list_orders,
+    small_files,
     tree_size,
 )
-from graphkey._store.manifest import DIGEST_PATTERN, INDEX
+from graphkey._store.manifest import INDEX
 
 _DAY = 24 * 3600
 _HINT_LIFETIME = 30 * _DAY
 _IN_USE_SECONDS = 7 * _DAY
-_HINT_NAME = re.compile(rf"{DIGEST_PATTERN}|\.[0-9a-f]{{16}}{re.escape(PARTIAL_SUFFIX)}")
 # A full cache is listed once for many misses: small things go until this share of it is free.
-_HEADROOM, _SMALL = 0.1, 0.01
+HEADROOM, _SMALL = 0.1, 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,17 +92,17 @@ def prune(
 ) -> Removal:
     """Remove what is too old, then the least recently used until the rest fits."""
     now, entries = store.clock(), list_held(store)
-    freed, footprint = _remove_leftovers(store, dry_run=dry_run), Footprint(entries)
+    freed, footprint = remove_leftovers(store, dry_run=dry_run), Footprint(entries)
     items: list[tuple[float, int, Held | Path]] = [
-        (held.info.last_used, held.info.size, held) for held in entries
+        (held.info.last_used, held.room, held) for held in entries
     ]
-    items += (small := [*_small_files(store, now)])
+    items += (small := [*small_files(store)])
     total = footprint.size + (hint_bytes := sum(size for _, size, _ in small))
     waiting = {path: (when, size, path) for when, size, path in list_orders(store)}
     items += waiting.values()
     total += sum(size for _, size, _ in waiting.values())
     # Hints that take little room go last, as their bytes would not save an entry.
-    hints_last = hint_bytes < _HEADROOM * (max_size or 0)
+    hints_last = hint_bytes < HEADROOM * (max_size or 0)
     last = {path for _, _, path in small if hints_last}
     items.sort(key=lambda item: (isinstance(item[2], Path) and item[2] in last, item[0]))
     headroom = headroom if max_size and total > max_size else 0
@@ -128,8 +125,7 @@ def prune(
         elif dry_run or store.remove(info.key, "damaged" if info.problem and why else why):
             removed.append(info)
             size = footprint.remove(item)
-            if keep and now - last_used < _IN_USE_SECONDS:
-                _note_eviction(store, info.key, size, keep)
+            note_eviction(store, info, size, by=keep)
         else:
             if os.path.lexists(store.directory.path("entries", info.key)):
                 stuck.append(info)
@@ -144,7 +140,7 @@ def prune(
             listed = programs.ProgramList(store.directory, name)
             listed.keep([key for key in listed.digests() if key in kept or store.has(key)])
         store.usage.reset()
-        store.usage.add({"bytes": total, _swept(store): now})
+        store.usage.add({"bytes": total, sweep_mark(store): now})
     return Removal([info for info in removed if INDEX not in info.components], freed, stuck)
 
 
@@ -152,34 +148,23 @@ def clear(store: Store) -> Removal:
     removal = prune(store, 0, why=None)
     store.statistics.reset()
     for folder in (orders.FOLDER, programs.FOLDER):
-        for child in children(store.directory.path(folder), _HINT_NAME):
+        for child in children(store.directory.path(folder), SMALL_FILE_NAME):
             with contextlib.suppress(OSError):
                 scratch.discard(store.directory, child.path)
     return removal
 
 
-def tidy(store: Store, max_size: int, keep: str = "") -> None:
-    """Hold the size limit after a write, if that can be done.
+def sweep_mark(store: Store) -> str:
+    """Under which the store's usage has the time of its last prune.
 
-    A running total spares most calls the full listing.
+    A copy of a cache may have a file for each link, so the total that came with it is void.
     """
-    store.hints.written = False
-    with contextlib.suppress(OSError, StoreError):
-        _remove_leftovers(store, dry_run=False)
-        usage = store.usage.totals()
-        over = max_size and usage.get("bytes", 0) > max_size
-        if over or not 0 <= store.clock() - usage.get(_swept(store), 0) < _DAY:
-            prune(store, max_size or None, keep=keep, headroom=_HEADROOM)
-
-
-def _swept(store: Store) -> str:
-    """A copy of a cache may have a file for each link, so the total that came with it is void."""
     root = os.stat(store.directory.path())
     tag = store.directory.path(BACKUP_TAG)
     return f"swept {root.st_ino} {os.path.exists(tag) and os.stat(tag).st_ctime_ns}"
 
 
-def _remove_leftovers(store: Store, *, dry_run: bool) -> int:
+def remove_leftovers(store: Store, *, dry_run: bool) -> int:
     freed, now = 0, store.clock()
     waiting = (
         Path(store.directory.path(orders.FOLDER, k)) for k in orders.waiting(store.directory)
@@ -194,36 +179,22 @@ def _remove_leftovers(store: Store, *, dry_run: bool) -> int:
     return freed
 
 
-def _note_eviction(store: Store, key: str, size: int, by: str) -> None:
-    now, last = store.clock(), store.hints.get(EVICTED, key)
-    times = last.times if last and now - last.time < _IN_USE_SECONDS else 0
-    store.hints.put(EVICTED, key, Eviction(times + 1, now, by, size))
+def note_eviction(store: Store, info: EntryInfo, size: int, by: str) -> None:
+    """Of an entry that was in use, and had to make room for another."""
+    now = store.clock()
+    if by and now - info.last_used < _IN_USE_SECONDS:
+        last = store.hints.get(EVICTED, info.key)
+        times = last.times if last and now - last.time < _IN_USE_SECONDS else 0
+        store.hints.put(EVICTED, info.key, Eviction(times + 1, now, by, size))
 
 
 def _trim_index(store: Store, entries: list[Held], now: float) -> None:
     digests = set[str]().union(*(held.digests for held in entries))
-    for child in children(store.directory.path(shared.FOLDER), _HINT_NAME):
+    for child in children(store.directory.path(shared.FOLDER), SMALL_FILE_NAME):
         with contextlib.suppress(OSError):
             # One that is newer than the listing belongs to an entry that the listing lacks.
             if child.name not in digests and child.stat().st_mtime < now:
                 os.unlink(child.path)
-
-
-def _small_files(store: Store, now: float) -> Iterator[tuple[float, int, Path]]:
-    for kind in (
-        *hints.FOLDERS,
-        attempts.FOLDER,
-        "unsent",
-        orders.FAILED,
-        "locks",
-        "ledgers",
-    ):
-        for child in children(store.directory.path(kind), _HINT_NAME):
-            with contextlib.suppress(OSError):
-                status = child.stat(follow_symlinks=False)
-                # Deleting a lock in use would only let a second process compile, but why let it.
-                if kind != "locks" or now - status.st_mtime > _DAY:
-                    yield status.st_mtime, status.st_size, Path(child.path)
 
 
 def _cancel(store: Store, order: Path, dry_run: bool) -> bool:

@@ -12,7 +12,7 @@ from types import FrameType
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import StoreError
 from graphkey._base.locking import try_lock, unlock
-from graphkey._base.threads import spare
+from graphkey._base.threads import meanwhile
 from graphkey._store.directory import set_mode
 from graphkey._store.entries import Store
 from graphkey._store.scratch import process_space
@@ -22,6 +22,13 @@ _POLL_SECONDS = 0.02
 SILENCE_SECONDS = 60.0
 _BEAT_SECONDS, _BEATS_STUCK = 0.5, 4
 Stuck = Callable[[FrameType], bool]
+
+
+class _Thread(threading.local):
+    pulses: tuple[Path, ...] = ()  # of the locks that it has
+
+
+_thread = _Thread()
 
 
 @contextlib.contextmanager
@@ -36,32 +43,66 @@ def building(store: Store, digest: str, timeout: float, needs_them: Stuck) -> It
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, StoreError):
             lock = stack.enter_context(store.directory.open("locks", digest)).fileno()
-            pulse = Path(store.directory.path("locks", hex_digest(f"builder {digest}".encode())))
-            held, waited = _wait(lock, pulse, store.directory.path("entries", digest), timeout)
+            stack.callback(unlock, lock)
+            pulse = _pulse(store, digest)
+            held, waited = _wait(store, lock, digest, timeout)
             gave_up = held and waited and not pulse.exists()
             if gave_up:
                 unlock(lock)
             elif held:
-                stack.callback(unlock, lock)
                 stack.enter_context(_beating(pulse, store.directory.file_mode(), lock, needs_them))
         yield gave_up
 
 
-def _wait(lock: int, pulse: Path, entry: str, timeout: float) -> tuple[bool, bool]:
+def _pulse(store: Store, digest: str) -> Path:
+    """Its builder's file: who that is, and the key of any lock that it is waiting for in turn."""
+    return Path(store.directory.path("locks", hex_digest(f"builder {digest}".encode())))
+
+
+def _wait(store: Store, lock: int, digest: str, timeout: float) -> tuple[bool, bool]:
     """Returns whether the lock is ours, and whether somebody else had it."""
     began = changed = time.monotonic()
     waited, last_sign = False, None
-    # A forked child can keep a lock alive after its builder is done, hence the look at the entry.
-    while not os.path.isdir(entry):
-        if try_lock(lock):
-            return True, waited
-        waited, now = True, time.monotonic()
-        if (sign := _sign_of_life(pulse)) != last_sign:
-            last_sign, changed = sign, now
-        if now - began > timeout or now - changed > SILENCE_SECONDS:
-            break
-        time.sleep(_POLL_SECONDS)
-    return False, waited
+    try:
+        # A forked child can keep a lock alive after its builder is done, hence the look for that.
+        while not store.has(digest):
+            if try_lock(lock):
+                return True, waited
+            if not waited:
+                _tell_of_waiting(digest)
+            waited, now = True, time.monotonic()
+            if (sign := _sign_of_life(_pulse(store, digest))) != last_sign:
+                last_sign, changed = sign, now
+            is_too_long = now - began > timeout or now - changed > SILENCE_SECONDS
+            if is_too_long or _waits_for_us(store, digest):
+                break
+            time.sleep(_POLL_SECONDS)
+        return False, waited
+    finally:
+        if waited:
+            _tell_of_waiting("")
+
+
+def _tell_of_waiting(digest: str) -> None:
+    for pulse in _thread.pulses:
+        _write(pulse, digest)
+
+
+def _write(pulse: Path, awaited: str) -> None:
+    with contextlib.suppress(OSError):
+        pulse.write_text(f"{process_space()} {os.getpid()} {awaited}", encoding="ascii")
+
+
+def _waits_for_us(store: Store, digest: str) -> bool:
+    """Whether its builder, or one for whom that waits, wants a lock that this thread has."""
+    seen = set()
+    while _thread.pulses and digest not in seen:
+        seen.add(digest)
+        if (pulse := _pulse(store, digest)) in _thread.pulses:
+            return True
+        with contextlib.suppress(OSError, ValueError):
+            _, _, digest = pulse.read_text("ascii").split()
+    return False
 
 
 def _sign_of_life(pulse: Path) -> list[object]:
@@ -69,7 +110,7 @@ def _sign_of_life(pulse: Path) -> list[object]:
     sign: list[object] = []
     with contextlib.suppress(OSError, ValueError):
         sign.append(pulse.stat().st_mtime_ns)
-        space, process = pulse.read_bytes().split()
+        space, process, *_ = pulse.read_bytes().split()
         if space.decode() == process_space():
             sign += (
                 Path(f"/proc/{int(process)}/stat").read_bytes().rpartition(b")")[2].split()[11:15]
@@ -80,9 +121,9 @@ def _sign_of_life(pulse: Path) -> list[object]:
 @contextlib.contextmanager
 def _beating(pulse: Path, mode: int, lock: int, needs_them: Stuck) -> Iterator[None]:
     """The file is touched while the builder lives, and stays behind only if it dies."""
-    ended, builder = threading.Event(), threading.get_ident()
+    builder, outer = threading.get_ident(), _thread.pulses
 
-    def beat() -> None:
+    def beat(ended: threading.Event) -> None:
         stuck = 0
         while not ended.wait(min(_BEAT_SECONDS, SILENCE_SECONDS / 10)):
             stuck = stuck + 1 if needs_them(sys._current_frames()[builder]) else 0
@@ -91,16 +132,15 @@ def _beating(pulse: Path, mode: int, lock: int, needs_them: Stuck) -> Iterator[N
             with contextlib.suppress(OSError):
                 os.utime(pulse)
 
-    with contextlib.suppress(OSError):
-        pulse.touch(mode)
-        set_mode(pulse, mode)
-        pulse.write_text(f"{process_space()} {os.getpid()}", encoding="ascii")
-    thread = spare(beat, "graphkey-pulse")
     try:
-        yield
+        _thread.pulses = (*outer, pulse)
+        with contextlib.suppress(OSError):
+            pulse.touch(mode)
+            set_mode(pulse, mode)
+        _write(pulse, "")
+        with meanwhile(beat, "graphkey-pulse"):
+            yield
     finally:
-        ended.set()
-        if thread:
-            thread.join()
+        _thread.pulses = outer
         with contextlib.suppress(OSError):
             pulse.unlink()

@@ -14,7 +14,7 @@ from graphkey._base.blob import FileBlob, Stamp
 from graphkey._base.digest import content_digests
 from graphkey._base.errors import StoreError
 from graphkey._base.failures import check_size
-from graphkey._store.directory import set_mode
+from graphkey._store.directory import on_disk, set_mode
 from graphkey._store.entries import ARTIFACT, MANIFEST, SIGNATURE, UNSIGNED, Entry, Store
 from graphkey._store.hints import GONE
 from graphkey._store.manifest import Manifest, check_file_names
@@ -132,20 +132,20 @@ class Staging:
                 (self.entry / name).write_bytes(content)
                 set_mode(self.entry / name, store.directory.file_mode())
         statuses = ((self.artifact / name).stat() for name in manifest.files)
-        new_bytes = sum(s.st_size for s in statuses if not self.shared.is_counted(s))
+        counted = sum(on_disk(s.st_size) for s in statuses if self.shared.is_counted(s))
         try:
             self.entry.rename(store.directory.folder("entries") / digest)
         except OSError:
             if other := store.find(digest):
                 return other
             raise
-        store.usage.add({"bytes": len(encoded) + new_bytes})
         self.shared.register(digest, manifest.files)
         store.hints.forget(GONE, digest)
         store.relate(manifest)
         entry = store.read(digest)
         if entry is None:
             raise StoreError("the entry was removed as soon as it was stored")
+        store.usage.add({"bytes": entry.room - counted})
         store.mark_used(entry)
         return entry
 

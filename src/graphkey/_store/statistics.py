@@ -11,7 +11,7 @@ from typing import Any
 from graphkey._base.places import hub_name
 from graphkey._store.counters import Counters
 from graphkey._store.entries import Store
-from graphkey._store.listing import Footprint, children, list_held, list_orders
+from graphkey._store.listing import Footprint, children, list_held, list_orders, small_files
 from graphkey._store.manifest import DIGEST_PATTERN, INDEX
 from graphkey._store.programs import ProgramList
 
@@ -50,11 +50,11 @@ class Stats:
 
 
 def stats(store: Store, max_size: int, program: str | None = None) -> Stats:
-    entries = [held for held in list_held(store) if INDEX not in held.info.components]
+    entries = list_held(store)
     if program is not None:
         used = set(ProgramList(store.directory, program).digests())
         entries = [held for held in entries if held.info.key in used]
-    waiting = list_orders(store) if program is None else []
+    others = [*list_orders(store), *small_files(store)] if program is None else []
     overall: dict[str, float] = {}
     by_model: dict[tuple[str, str], dict[str, float]] = {}
     # A read-only cache holds the counts from when it was filled, and the later ones lie aside.
@@ -69,8 +69,8 @@ def stats(store: Store, max_size: int, program: str | None = None) -> Stats:
                     _add(overall, totals)
     return Stats(
         directory=store.directory.named,
-        entries=len(entries),
-        size=Footprint(entries).size + sum(size for _, size, _ in waiting),
+        entries=sum(INDEX not in held.info.components for held in entries),
+        size=Footprint(entries).size + sum(size for _, size, _ in others),
         max_size=max_size,
         models=[ModelStats(*about, **_counts(by_model[about])) for about in sorted(by_model)],
         **_counts(overall),

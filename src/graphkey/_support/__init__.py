@@ -21,6 +21,7 @@ from graphkey._base.errors import (
 from graphkey._base.failures import Transient, Unreadable, Unsavable, shortage
 from graphkey._base.hardware import BASELINE, check_baseline, float_mode, on_baseline
 from graphkey._base.intel import VIRTUAL_DEVICES, describe_device
+from graphkey._base.interruptions import interruptible
 from graphkey._base.paths import temporary_folder, utf8_path
 from graphkey._base.program import program_name
 from graphkey._base.resources import collector_paused, usable_cores
@@ -94,6 +95,7 @@ __all__ = [
     "format_shape",
     "hex_digest",
     "intel",
+    "interruptible",
     "is_recording",
     "log",
     "look_up",

@@ -26,7 +26,7 @@ def serve(lock: int | None, fields: list[Any], route: str) -> None:
     with contextlib.suppress(OSError, AttributeError):
         os.nice(19)
         Path("/proc/self/oom_score_adj").write_text("1000")  # it goes before the program does
-    settings = Settings(*fields)
+    settings = Settings.from_json(fields)
     directory = CacheDirectory.named_by(settings)
     lock = os.open(directory.path("locks", route), os.O_RDWR) if lock is None else lock
     while try_lock(lock):

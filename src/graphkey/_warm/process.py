@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from graphkey._base.settings import RUN_LOG, RUN_RECORD, RUN_REPORT
+from graphkey._base.settings import OF_A_RUN
 
 
 def in_subprocess(job: dict[str, Any], temporary: Path | None = None) -> dict[str, Any]:
@@ -18,9 +18,7 @@ def in_subprocess(job: dict[str, Any], temporary: Path | None = None) -> dict[st
     python, *places = order.get("python") or [sys.executable]
     environment = os.environ | job.get("task", {}).get("environment", {})
     if order:  # it is no start of the program's
-        environment = {
-            n: v for n, v in environment.items() if n not in (RUN_LOG, RUN_REPORT, RUN_RECORD)
-        }
+        environment = {n: v for n, v in environment.items() if not n.startswith(OF_A_RUN)}
         environment |= {"TMPDIR": str(temporary), "PYTHONPATH": os.pathsep.join(places)}
     with tempfile.TemporaryDirectory(prefix="graphkey-", dir=temporary) as folder:
         answer = Path(folder, "answer")  # not stdout, where compilers print

@@ -156,7 +156,7 @@ def _die_with_the_builder() -> None:
             os.killpg(builder, 9)  # with the compiler's own processes
         os._exit(1)
 
-    started(watch, "graphkey-watch", daemon=True)
+    started(watch, "graphkey-watch")
 
 
 def _main() -> None:

@@ -9,9 +9,7 @@ def _start() -> None:
     finder = os.path.join(os.path.dirname(here), "finder.py")
     scope: dict[str, object] = {"__name__": "graphkey._hooks.finder"}
     with open(finder, "rb") as file:
-        # An empty line tells `--summary` that a Python came this way.
-        calls = b"\nunder_run = True\ninstall()\ntell_the_launcher('', 'GRAPHKEY_RUN_LOG')"
-        exec(compile(file.read() + calls, finder, "exec"), scope)
+        exec(compile(file.read() + b"\ninstall_under_run()", finder, "exec"), scope)
 
     # Then make way for the sitecustomize that this one hides.
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]

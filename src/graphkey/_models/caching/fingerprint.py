@@ -14,7 +14,7 @@ def fingerprint(source: ModelLike) -> Fingerprint:
     store = Store.if_usable(settings) if settings.memo else None
     summary = identify(open_source(source), store.hints if store else None).summary
     if store and store.hints.written:
-        from graphkey._store.housekeeping import tidy
+        from graphkey._store.tidying import tidy
 
         tidy(store, settings.max_size)
     return Fingerprint(summary.structure, summary.computation, summary.model)

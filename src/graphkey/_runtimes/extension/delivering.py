@@ -41,4 +41,4 @@ def _strike_from_log(folder: Path, paths: set[str]) -> None:
 
     lines = log.read_bytes().splitlines(keepends=True)
     with whole_file(log, sync=False) as file:
-        file.write(b"".join(filter(is_kept, lines)))
+        file.writelines(line for line in lines if is_kept(line))

@@ -1,5 +1,8 @@
 """Stored code lacks what Numba's inspection shows, so a program that asks gets a real compile."""
 
+import functools
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
@@ -10,23 +13,72 @@ METHODS = """inspect_llvm inspect_asm inspect_types inspect_cfg inspect_disasm_c
     get_annotation_info parallel_diagnostics""".split()
 
 
+def inspectable(made: Any, owner: Any) -> Any:
+    """The result of a load, whose metadata and annotation come from a compile once they are read."""
+    if not hasattr(owner, "_compiler"):
+        return made
+    owned, signature = weakref.ref(owner), made.signature
+
+    @functools.cache
+    def real() -> Any:
+        return _compiled(owned(), signature)
+
+    return made._replace(metadata=_Metadata(real), type_annotation=_Annotation(real))
+
+
+class _Metadata(dict[str, Any]):
+    def __init__(self, real: Callable[[], Any]) -> None:
+        self._real = real
+
+    def __missing__(self, name: str) -> Any:
+        return self._real().metadata[name]
+
+
+class _Annotation:
+    def __init__(self, real: Callable[[], Any]) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._real().type_annotation, name)
+
+    def __str__(self) -> str:
+        return str(self._real().type_annotation)
+
+
 def of_a_dispatcher(plain: Any, dispatcher: Any, /, *arguments: Any, **named: Any) -> Any:
     with global_compiler_lock:
-        kept = {
-            n: each for n, each in dispatcher.overloads.items() if each.library in history.loaded
-        }
+        had = dispatcher.overloads.items()
+        loaded = {types: made for types, made in had if made.library in history.loaded}
+        real = {types: _compiled(dispatcher, made.signature) for types, made in loaded.items()}
+        for types, made in loaded.items():
+            real[types].metadata.update(made.metadata or {})  # which has the timers
         try:
-            for types, each in kept.items():
-                dispatcher.overloads[types] = dispatcher._compiler.compile(
-                    types, each.signature.return_type
-                )
-            return plain(dispatcher, *arguments, **named)
+            dispatcher.overloads.update(real)
+            shown = plain(dispatcher, *arguments, **named)
         finally:
-            dispatcher.overloads.update(kept)
+            dispatcher.overloads.update(loaded)
+    for types, made in loaded.items():
+        shown = _renamed(shown, real[types].fndesc.mangled_name, made.fndesc.mangled_name)
+    return shown
 
 
 def of_a_callback(plain: Any, callback: Any) -> Any:
     if callback._library not in history.loaded:
         return plain(callback)
+    real = _compiled(callback, callback._sig)
+    in_use = callback.native_name.removeprefix("cfunc.")
+    return _renamed(real.library.get_llvm_str(), real.fndesc.mangled_name, in_use)
+
+
+def _compiled(owner: Any, signature: Any) -> Any:
     with global_compiler_lock:
-        return callback._compile_uncached().library.get_llvm_str()
+        return owner._compiler.compile(signature.args, signature.return_type)
+
+
+def _renamed(shown: Any, symbol: str, in_use: str) -> Any:
+    """Its wrappers' symbols have a namespace after the first three letters."""
+    if type(shown) is dict:
+        return {name: _renamed(text, symbol, in_use) for name, text in shown.items()}
+    return shown.replace(symbol[3:], in_use[3:]) if isinstance(shown, str) else shown

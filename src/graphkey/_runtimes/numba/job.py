@@ -6,6 +6,7 @@ from numba.core.registry import cpu_target
 
 from graphkey._runtimes.numba import compiled, history, key, saving, warned
 from graphkey._runtimes.numba.history import Call, Overload, Work
+from graphkey._runtimes.numba.inspecting import inspectable
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request, StandIn
 from graphkey._runtimes.numba.stored import Stored
@@ -94,7 +95,7 @@ class CodeJob(_NumbaJob):
             raise OwnError(error) from None
 
         def rebuilt() -> Any:
-            made = stored.rebuilt(self._settings)
+            made = inspectable(stored.rebuilt(self._settings), self._request.owner)
             self._note(made, [each.call for each in stored.callees], warnings)
             history.symbols[made.fndesc.mangled_name] = self._key
             return made

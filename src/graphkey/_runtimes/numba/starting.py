@@ -8,9 +8,11 @@ from graphkey._runtimes.numba import recursion
 from graphkey._runtimes.numba.bypassing import compile_around
 from graphkey._runtimes.numba.job import CodeJob
 from graphkey._runtimes.numba.request import Request
+from graphkey._support import interruptible
 from graphkey.plugin import Subject, intercept
 
 
+@interruptible()
 def start(request: Request) -> Any:
     numba.config.reload_config()  # as a compile does, for the variables that were set since
     if recursion.is_a_part(request):

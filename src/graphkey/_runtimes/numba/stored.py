@@ -9,6 +9,7 @@ from numba.core import compiler, targetconfig
 from graphkey._runtimes.numba import compiled, history, warned
 from graphkey._runtimes.numba.compiled import Compiled
 from graphkey._runtimes.numba.history import Call, Work
+from graphkey._runtimes.numba.inspecting import inspectable
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import inserted
 from graphkey._runtimes.numba.warned import Warned
@@ -88,7 +89,8 @@ class Stored(NamedTuple):
         made = self.own.rebuilt()
         for call, code in self.parts:
             if call.result() is None:
-                call.dispatcher.add_overload(part := inserted(code.rebuilt()))
+                part = inserted(inspectable(code.rebuilt(), call.dispatcher))
+                call.dispatcher.add_overload(part)
                 history.note_compiled(history.Overload(call.call, settings), part)
         for symbol, call in self.pointers.items():
             compiled.point_at(symbol, call.result() or made)  # all are installed but this one

@@ -1,23 +1,65 @@
-"""Keeps Triton's own folder, which may be stale, from serving a compile that fills an entry."""
+"""Keeps Triton's own folder, which may be stale, from serving a compile that it should not."""
 
+import contextlib
 import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
 class _Thread(threading.local):
-    key = ""  # of the kernel that is being built
+    key = ""  # of the kernel whose entry is being built
+    # Of the kernel that goes around the cache, and None if there is no telling what it reads.
+    digest: str | None = ""
     own_helper: str | None = None  # what Triton's folder has of the helper that is wanted
 
 
 thread = _Thread()
 
 
+def kernel_bypass(call: Callable[[], Any], source: Any) -> Any:
+    """Triton's folder serves it only under a name that covers all that its source reads."""
+    digest = None
+    with contextlib.suppress(Exception):
+        from graphkey._runtimes.triton.key import code_of
+
+        digest = code_of(source)
+    with _noted(digest):
+        return call()
+
+
+def helper_bypass(call: Callable[[], str], given: Callable[[], Any], had: str | None) -> str:
+    """Triton knows a helper by its source alone, which is enough only for one of its own."""
+    if had is None:
+        return call()
+    with contextlib.suppress(Exception):
+        from graphkey._runtimes.triton.key import check_is_tritons
+
+        check_is_tritons(given())
+        return had
+    try:
+        return call()
+    except Exception:
+        return had  # as on a machine with no compiler, where plain Triton would use it
+
+
+@contextlib.contextmanager
+def _noted(digest: str | None) -> Iterator[None]:
+    before, thread.digest = thread.digest, digest
+    try:
+        yield
+    finally:
+        thread.digest = before
+
+
 def cache_key(plain: Any, *arguments: Any, **named: Any) -> Any:
-    return thread.key or plain(*arguments, **named)
+    if thread.key:
+        return thread.key
+    own = plain(*arguments, **named)
+    return own if thread.digest == "" else f"{own}-{thread.digest}"
 
 
 def kernel_folder(plain: Any, key: str) -> Any:
-    return _Hiding(plain(key)) if thread.key else plain(key)
+    return _Hiding(plain(key)) if thread.key or thread.digest is None else plain(key)
 
 
 def generator(plain: Any, made: Any, /, *arguments: Any, **named: Any) -> None:

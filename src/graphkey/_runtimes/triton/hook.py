@@ -26,7 +26,10 @@ def _compile(plain: Any, *arguments: Any, **named: Any) -> Any:
 
         return KernelJob(call, _signature(plain).bind(*arguments, **named).arguments)
 
-    return intercept(job, call, Subject("a kernel", "triton"))
+    def plainly() -> Any:
+        return building.kernel_bypass(call, arguments[0] if arguments else named.get("src"))
+
+    return intercept(job, plainly, Subject("a kernel", "triton"))
 
 
 class _Unasked:
@@ -59,13 +62,17 @@ def _tune(plain: Any, tuner: Any, tuning_key: Any, configs: Any, tune: Any) -> A
 def _build_helper(plain: Any, *arguments: Any, **named: Any) -> Any:
     call = functools.partial(plain, *arguments, **named)
 
+    def given() -> Any:
+        return _signature(plain).bind(*arguments, **named).arguments
+
     def job() -> Any:
         from graphkey._runtimes.triton.helpers import HelperJob
 
-        return HelperJob(call, _signature(plain).bind(*arguments, **named).arguments)
+        return HelperJob(call, given())
 
     had, building.thread.own_helper = building.thread.own_helper, None
-    return intercept(job, lambda: had or call(), Subject("a helper module", "triton"))
+    plainly = functools.partial(building.helper_bypass, call, given, had)
+    return intercept(job, plainly, Subject("a helper module", "triton"))
 
 
 PATCHES = Patches(

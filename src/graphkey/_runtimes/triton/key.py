@@ -7,6 +7,7 @@ from typing import Any
 
 from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.compiler import ASTSource
 from triton.runtime import driver
 
 from graphkey._support import differences, hex_digest
@@ -27,7 +28,7 @@ def of_a_kernel(source: Any, target: Any, options: Any, variables: Any) -> Key:
     libraries = {name: installed.file_text(path) for name, path in chosen.pop("extern_libs")}
     variables = get_cache_invalidating_env_vars() if variables is None else variables
     components = {
-        "code": installed.kernel_digest((type(source), source.fn, source.constants)),
+        "code": code_of(source),
         "inputs": _digest(list(source.signature.items()), sorted(source.attrs.items())),
         **{f"option {name}": option_text(value) for name, value in chosen.items()},
         "option libraries": _digest(sorted(libraries.items())),
@@ -37,6 +38,13 @@ def of_a_kernel(source: Any, target: Any, options: Any, variables: Any) -> Key:
     if (active := active_target()) not in (None, target):  # parts of the language ask the card
         components["target present"] = str(active.arch)
     return Key(components, {"name": source.name})
+
+
+def code_of(source: Any) -> str:
+    """Empty for a file of intermediate code, which reads nothing else."""
+    if not isinstance(source, ASTSource):
+        return ""
+    return installed.kernel_digest((type(source), source.fn, source.constants))
 
 
 def of_a_tuning(tuner: Any, kernel: Any, tuning_key: Any, configs: Any, given: Any) -> Key:
@@ -57,15 +65,20 @@ def of_a_tuning(tuner: Any, kernel: Any, tuning_key: Any, configs: Any, given: A
     return Key(components, {"name": f"the tuning of {kernel.__name__}"})
 
 
-def of_a_helper(given: Mapping[str, Any]) -> Key:
-    flags, language = given["ccflags"], given.get("language", "c")
+def check_is_tritons(given: Mapping[str, Any]) -> None:
+    """Raises UncacheableError unless a helper module is made of Triton's files alone."""
     is_own = (os.path.realpath(each).startswith(_own()) for each in given["include_dirs"])
     if knobs.build.impl or knobs.build.backend_dirs or not all(is_own):
         raise UncacheableError("it is built by the program's function, or with its headers")
-    if not all(flag.startswith(_PLAIN_FLAGS) and "," not in flag for flag in flags):
+    if not all(flag.startswith(_PLAIN_FLAGS) and "," not in flag for flag in given["ccflags"]):
         raise UncacheableError("it is built with flags that may name files")
     if given["name"] not in _HELPERS:
         raise UncacheableError("it is not one of Triton's own")
+
+
+def of_a_helper(given: Mapping[str, Any]) -> Key:
+    check_is_tritons(given)
+    flags, language = given["ccflags"], given.get("language", "c")
     asked = os.environ.get("CC" if language == "c" else "CXX")
     usual = ("gcc", "clang") if language == "c" else ("g++", "clang++")
     components = {

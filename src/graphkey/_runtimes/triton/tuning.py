@@ -4,7 +4,6 @@ import inspect
 import json
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -19,7 +18,7 @@ _TIMINGS = "timings.json"
 
 
 class TuningJob(Job[bool]):
-    numerous = True
+    numerous = reads_first = True
     write_down = carry
 
     def __init__(self, tuner: Any, tuning_key: Any, configs: Any, tune: Callable[[], None]) -> None:
@@ -46,7 +45,7 @@ class TuningJob(Job[bool]):
 
     def load(self, entry: Entry) -> bool:
         """Triton itself chooses by the timings, and resets what it would after a real tuning."""
-        stored = json.loads(Path(entry.file(_TIMINGS)).read_bytes())
+        stored = json.loads(entry.read(_TIMINGS))
         timings = dict(zip(self._configs, stored, strict=True))
         for config in sorted(timings, key=timings.__getitem__):
             if self._fits(config):
