@@ -105,9 +105,7 @@ def start_in_a_program(backend, factor):
             x = torch.from_numpy(x)
             y = torch.compile(lambda x: torch.addmm(x, x, x, alpha=factor))(x)
         elif backend == "numba":
-            import numba
-
-            y = x * numba.njit(lambda x: x * factor + x)(1)
+            y = x * called_factor(factor + 1)
         elif backend == "extension":
             y = x * built_factor(factor + 1)
         elif backend == "triton":
@@ -126,6 +124,52 @@ def start_in_a_program(backend, factor):
     finally:
         end()
     return events[-1].outcome if np.array_equal(y, np.eye(2) * (factor + 1)) else "WRONG"
+
+
+def called_factor(factor):
+    """What functions that call each other give, entered at any of them.
+
+    Each start has only some of their constants anew, so it mixes hits and misses. The function
+    that holds an address is a bypass.
+    """
+    import numba
+
+    known, absolute = factor % 3, ctypes.CDLL(None).abs
+    absolute.argtypes, absolute.restype = [ctypes.c_int], ctypes.c_int
+
+    @numba.njit
+    def counting(n):
+        for at in range(n):
+            yield known + at
+
+    @numba.njit
+    def rising(n):
+        return known if n == 0 else falling(n - 1) + 1
+
+    @numba.njit
+    def falling(n):
+        return known if n == 0 else rising(n - 1) - 1
+
+    @numba.njit
+    def summed(n):
+        return 0 if n == 0 else summed(n - 1) + 1
+
+    @numba.njit
+    def stored(n):
+        return rising(2) - next(counting(1)) + summed(5) - 5 + n * factor
+
+    @numba.njit
+    def addressed(n):
+        return absolute(-stored(n)) + falling(4) - known
+
+    checks = [
+        lambda: rising(4) == known,
+        lambda: falling(2) == known,
+        lambda: list(counting(2)) == [known, known + 1],
+        lambda: summed(3) == 3,
+    ]
+    is_right = all(check() for check in random.sample(checks, random.randrange(len(checks))))
+    return is_right and (addressed if random.random() < 0.25 else stored)(1)
 
 
 def built_factor(factor):

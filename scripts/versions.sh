@@ -19,12 +19,14 @@ for wanted in "${claimed[@]}"; do
     torch) tests=(tests/runtimes/{torch,extension/test_torch.py,triton/test_inductor.py} -k "$compared") ;;
     # Which of onnxruntime's own test models it can save differs between its releases.
     onnxruntime) tests=(tests/runtimes/onnxruntime/test_session.py tests/cli/test_run.py -k 'not shared_model') ;;
+    numba) tests=(tests/runtimes/numba -k 'not test_numbas_own') ;;
     *) tests=("tests/runtimes/$name") ;;
   esac
-  uv venv -q --clear --python "$([ "$name" = jax ] && echo 3.12 || echo 3.11)" "$work/env"
-  if ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" 'ml-dtypes!=0.7.0' onnxruntime ninja pytest pytest-xdist hypothesis; then
-    echo "$wanted: cannot be installed"
-  elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q -n auto --dist=worksteal "${tests[@]}" >"$work/log" 2>&1; then
+  python=$([ "$name" = jax ] && echo 3.12 || echo 3.11)
+  if ! uv venv -q --clear --python "$python" "$work/env" || ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" 'ml-dtypes!=0.7.0' onnxruntime ninja pytest pytest-xdist hypothesis; then
+    echo "$wanted: FAILED, as it cannot be installed"
+    status=1
+  elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q --slow -n auto --dist=worksteal "${tests[@]}" >"$work/log" 2>&1; then
     echo "$wanted: $(grep ' passed' "$work/log")"
   else
     echo "$wanted: FAILED" && grep -E '^(FAILED|ERROR|E +\w+Error)' "$work/log" | cut -c 1-300

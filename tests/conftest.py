@@ -35,12 +35,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--real-models", action="store_true", help="download and test real models")
-    parser.addoption("--slow", action="store_true", help="also run the slowest tests")
-    parser.addoption("--whole-suites", action="store_true", help="run all of Numba's own tests")
-
-
 def pytest_unconfigure(config):
     absent = [name for name in RUNTIMES if not importlib.util.find_spec(name)]
     if absent and not hasattr(config, "workerinput"):
@@ -48,12 +42,8 @@ def pytest_unconfigure(config):
 
 
 def pytest_runtest_setup(item):
-    if "slow" in item.keywords and not item.config.getoption("--slow"):
-        pytest.skip("is slow; pass --slow")
     if "posix" in item.keywords and os.name == "nt":
         pytest.skip("needs a POSIX system")
-    if "real_models" in item.keywords and not item.config.getoption("--real-models"):
-        pytest.skip("downloads models; pass --real-models")
 
 
 @pytest.fixture(scope="session")

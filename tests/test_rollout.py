@@ -14,7 +14,7 @@ from tests.support.processes import ROOT, cli, cli_json
 
 @pytest.fixture(
     scope="module",
-    params=[("5bdcb04", "0.2.0"), ("8fa95e6", "0.3.0"), ("4789694", "0.4.0")],
+    params=[("5bdcb04", "0.2.0"), ("8fa95e6", "0.3.0"), ("4789694", "0.4.0"), ("f1e61bc", "0.5.0")],
     ids=lambda p: p[1],
 )
 def old(request, tmp_path_factory):

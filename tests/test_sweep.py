@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import re
+import sys
 
 import pytest
 
@@ -22,7 +24,7 @@ MODES = "whole incremental separate both"
     [
         ("onnxruntime", "whole both", ["dedup"]),
         pytest.param("onnxruntime", "incremental separate", ["convert"], marks=pytest.mark.slow),
-        ("openvino", MODES, []),
+        pytest.param("openvino", MODES, [], marks=pytest.mark.slow),
         pytest.param("iree", MODES, [], marks=pytest.mark.slow),
     ],
 )
@@ -34,3 +36,13 @@ def test_the_cache_and_the_tools_agree_with_the_plain_runtime(runtime, modes, to
         spawn(ROOT / "scripts" / "sweep.py", *SIZES[runtime].split(), *subjects), timeout=900
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the soak is for Linux")
+def test_a_short_soak_of_functions_that_call_each_other():
+    pytest.importorskip("numba")
+    command = ROOT / "scripts" / "soak.py", "--operations=150", "--faulted-misses=20", "numba"
+    done = finish(spawn(*command), timeout=1800)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {"hit", "miss", "bypass"} == set(re.findall(r"(?m)^numba: (\w+)", done.stdout))

@@ -194,14 +194,14 @@ def test_models_that_do_not_fit_together_stop_evicting_each_other(warnings_logge
 
 
 def test_a_full_cache_is_not_listed_at_every_miss(monkeypatch):
-    cache, listings, original = graphkey.Cache(max_size="1M"), [], listing.children
+    cache, listings, original = graphkey.Cache(max_size="5M"), [], listing.children
     for factor in range(200):
         cache.compile(scaler(factor))
     monkeypatch.setattr(listing, "children", lambda *a: listings.append(a) or original(*a))
     for factor in range(200, 230):
         cache.compile(scaler(factor))
-    assert 1 <= len(listings) <= 4
-    assert 400_000 < cache.stats().size <= 1_000_000
+    assert 1 <= sum(folder.endswith("entries") for folder, _ in listings) <= 4
+    assert 2_000_000 < cache.stats().size <= 5_000_000
 
 
 @on_linux

@@ -1,11 +1,13 @@
 """What the services do differently, and many small entries."""
 
+import http.server
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import graphkey
 from graphkey._remote import client
 from graphkey._remote.errors import ClientError
 from graphkey._remote.objects import Objects
@@ -82,3 +84,42 @@ def test_a_programs_entries_are_fetched_together_and_a_wrong_list_costs_only_tra
     fetched, requests = run("second", 0, 60)
     assert (fetched, requests < 10) == (60, True)
     assert run("third", 50, 70)[0] == 10
+
+
+@pytest.mark.parametrize(
+    "before",
+    ["", "import graphkey._base.processes as p; p.can_detach = lambda: False\n"],
+    ids=["apart", "in a child"],
+)
+def test_a_start_does_not_wait_for_the_other_entries_of_its_program(before, folder, tmp_path):
+    env = {"GRAPHKEY_PROGRAM": "many"}
+    python(MANY, 0, 20, env=env)
+    wanted = {f"{n}".encode() for n in (0, 1)}
+    stalled = {path.name for path in folder.glob("blobs/*") if path.read_bytes() not in wanted}
+
+    class Stalling(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.rpartition("/")[2] in stalled:
+                self.server.closing.wait()
+            super().do_GET()
+
+        def translate_path(self, path):
+            return f"{folder.parent}{path}"
+
+    with servers.http_server(Stalling) as server:
+        env |= {"GRAPHKEY_DIR": str(tmp_path / "new"), "GRAPHKEY_REMOTE_TIMEOUT": "1h"}
+        env["GRAPHKEY_REMOTE"] = f"http://127.0.0.1:{server.server_port}"
+        done = python(before + MANY, 0, 2, env=env)
+    assert (len(stalled), done.stdout.split()[0], done.stderr) == (18, "2", "")
+
+
+@pytest.mark.parametrize(("url", "place"), [("file://./a b", "a b"), ("file://{}/c#d?e", "c#d?e")])
+def test_a_folders_url_means_the_folder_that_it_spells(url, place, use_remote, tmp_path):
+    use_remote(url.format(tmp_path))
+    python(MANY, 0, 1, cwd=tmp_path)
+    assert list((tmp_path / place).glob("*/blobs/*"))
+
+
+def test_a_folders_url_with_a_host_is_refused():
+    with pytest.raises(graphkey.GraphkeyError, match="file:///whole/path"):
+        graphkey.Cache(remote="file://cache/models")

@@ -1,5 +1,6 @@
 """Servers that fail now and then, or that allow only some things."""
 
+import contextlib
 import http.server
 import re
 import time
@@ -77,3 +78,25 @@ def test_s3s_denial_of_a_deletion_is_a_refusal_which_an_upload_passes_over(use_r
 
     with servers.http_server(Denying) as server, pytest.raises(RefusedError, match="Denied"):
         Objects(use_remote("s3://models", server.server_port), 20, own=True).delete(["a"])
+
+
+@pytest.mark.parametrize(
+    ("status", "overwrites"), [(503, False), (500, False), (403, False), (501, True)]
+)
+def test_an_index_is_overwritten_only_where_there_is_no_conditional_put(
+    status, overwrites, use_remote
+):
+    unconditional = []
+
+    class Failing(Server):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            is_conditional = "If-Match" in self.headers
+            unconditional.extend([] if is_conditional else [self.path])
+            self.answer(status if is_conditional else 200, b"")
+
+    with servers.http_server(Failing) as server:
+        objects = Objects(use_remote("s3://models", server.server_port), 20, own=True)
+        with contextlib.nullcontext() if overwrites else pytest.raises(StoreError):
+            objects.replace({"index": (b"ours", '{"e_tag": "1"}')})
+    assert bool(unconditional) == overwrites

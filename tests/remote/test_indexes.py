@@ -58,3 +58,21 @@ def test_the_text_of_an_option_leaves_the_machine_only_as_a_digest(folder, tmp_p
     assert (len(sent) > 2, [path for path in sent if b"hunter2" in path.read_bytes()]) == (True, [])
     assert rounded(13, secret, dir=tmp_path / "new") == ("hit", 10)
     assert rounded(13, secret + "3", dir=tmp_path / "new") == ("miss", 10)
+
+
+@pytest.mark.usefixtures("sent_from_here")
+def test_a_candidate_that_was_hit_outlasts_any_number_of_other_builds(folder, tmp_path):
+    assert rounded(2, dir=tmp_path / "ci") == ("miss", 0)
+    assert rounded(3, dir=tmp_path / "server") == ("hit", 0)
+    for number in range(10, 700, 10):
+        assert rounded(number, dir=tmp_path / "ci") == ("miss", number)
+    assert rounded(4, dir=tmp_path / "new") == ("hit", 0)
+    assert rounded(695, dir=tmp_path / "server") == ("hit", 690)
+
+
+def test_so_it_does_on_one_machine_and_a_full_index_still_learns_from_the_remote(folder, tmp_path):
+    assert [rounded(n, remote="") for n in (2, 3)] == [("miss", 0), ("hit", 0)]
+    for number in range(10, 700, 10):
+        rounded(number, remote="")
+    assert rounded(1001, dir=tmp_path / "other") == ("miss", 1000)
+    assert [rounded(n) for n in (4, 1002)] == [("hit", 0), ("hit", 1000)]

@@ -7,7 +7,7 @@ import pytest
 
 import graphkey
 from graphkey._remote.objects import Objects
-from tests.support.models import assert_runs_as_plain, disk_bytes, layers
+from tests.support.models import assert_runs_as_plain, disk_bytes, disk_room, layers
 
 MATRIX = 256 * 256 * 4
 
@@ -66,7 +66,7 @@ def test_a_bundle_holds_each_weight_once(cache, machine, tmp_path):
     assert path.stat().st_size < 1.1 * 8 * MATRIX
     device = machine(trust_unsigned=True, max_size=9 * MATRIX)
     assert len(device.import_bundle(path)) == 5
-    assert device.stats().size == pytest.approx(disk_bytes(device.directory), rel=0.02)
+    assert device.stats().size == pytest.approx(disk_room(device.directory), rel=0.02)
     assert device.stats().size < 1.1 * 8 * MATRIX
     result = device.compile(layers(), shapes={"v0": [3, 256]})
     assert result.outcome == "hit"

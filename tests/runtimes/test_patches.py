@@ -49,6 +49,7 @@ RUNTIMES = {
 
 @pytest.mark.posix
 @pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.slow
 def test_without_any_one_of_the_patched_names_a_program_gets_its_answer(runtime):
     pytest.importorskip(runtime)
     start, tables = RUNTIMES[runtime]

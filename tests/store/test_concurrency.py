@@ -9,7 +9,7 @@ import pytest
 import graphkey
 from graphkey._runtimes.onnxruntime import optimized
 from tests.support.models import factor_of, save_scaler
-from tests.support.processes import finish, python, report_of, spawn_start, start
+from tests.support.processes import finish, python, report_of, spawn, spawn_start, start
 
 
 def hooked(target, action):
@@ -194,3 +194,25 @@ def test_one_waiter_takes_over_when_the_builder_dies(tmp_path):
     builder.kill()
     finish(builder)
     assert sorted(report_of(waiter)["outcome"] for waiter in waiters) == ["hit", "hit", "miss"]
+
+
+NESTED = """
+import os, sys, time
+from graphkey import plugin
+class Outer(plugin.Job):
+    subject = plugin.Subject("outer", "test")
+    def __init__(self, name, inner): self.name, self.inner = name, inner
+    def key(self): return plugin.Key({"name": self.name})
+    def load(self, entry): return self.name
+    def build(self, draft):
+        open(self.name, "w").close()
+        while self.inner and not os.path.exists(self.inner): time.sleep(0.01)
+        return self.inner and start(self.inner, None)
+start = lambda *names: plugin.intercept(lambda: Outer(*names), lambda: names[0], Outer.subject)
+start(*sys.argv[1:])
+"""
+
+
+def test_builders_that_wait_for_each_other_in_a_circle_go_on(tmp_path):
+    circle = [spawn("-c", NESTED, *names, cwd=tmp_path) for names in ("ab", "bc", "ca")]
+    assert [finish(each, timeout=50).returncode for each in circle] == [0, 0, 0]

@@ -7,7 +7,9 @@ import pytest
 import graphkey
 from graphkey import Cache
 from graphkey._store import counters
-from tests.support.models import disk_bytes, factor_of, layers, save_scaler, scaler
+from graphkey._store.entries import Store
+from tests.support.indexed import rounded
+from tests.support.models import disk_bytes, disk_room, factor_of, layers, save_scaler, scaler
 
 
 def age(result, days):
@@ -108,3 +110,29 @@ def test_a_cache_that_was_copied_without_its_links_is_pruned(cache, tmp_path):
     assert disk_bytes(cache.directory) < 5_000_000 < disk_bytes(tmp_path / "copy")
     assert Cache(tmp_path / "copy", max_size="5M").compile(layers(changed=[3])).outcome == "hit"
     assert disk_bytes(tmp_path / "copy") < 5_000_000
+
+
+def fill_with_small_entries(numbers, **settings):
+    for number in numbers:
+        rounded(0, f"option {number}", **settings)  # a candidate and its index
+
+
+@pytest.mark.posix
+def test_small_entries_count_as_the_disk_counts_them(cache, cache_dir):
+    fill_with_small_entries(range(100))
+    assert disk_room(cache_dir) <= 1.1 * cache.stats().size
+
+
+@pytest.mark.parametrize("can_detach", [True, False])
+def test_one_start_evicts_only_a_few_entries_of_a_large_store(can_detach, cache, monkeypatch):
+    fill_with_small_entries(range(400))
+    limit, removed, remove = cache.stats().size, [], Store.remove
+    monkeypatch.setattr("graphkey._base.processes.can_detach", lambda: can_detach)
+    monkeypatch.setattr(Store, "remove", lambda *given: removed.append(given) or remove(*given))
+    fill_with_small_entries([400], max_size=limit)
+    assert len(removed) <= (1 if can_detach else 40)
+    deadline = time.monotonic() + 60
+    while cache.stats().size > limit and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert cache.stats().size <= limit
+    assert rounded(0, "option 400") == ("hit", 0)

@@ -11,7 +11,7 @@ import pytest
 
 import graphkey
 from graphkey._base import digest
-from tests.support.models import assert_runs_as_plain, disk_bytes, layers, parse
+from tests.support.models import assert_runs_as_plain, disk_bytes, disk_room, layers, parse
 
 MATRIX = 256 * 256 * 4
 ONE_MODEL = 8 * MATRIX
@@ -38,7 +38,8 @@ def test_five_shapes_take_the_room_of_one_and_fit_where_one_does(cache_dir):
     cache = graphkey.Cache(max_size=int(1.2 * ONE_MODEL))
     results = [cache.compile(layers(), **shapes(batch)) for batch in (*range(1, 6), 1)]
     assert [result.outcome for result in results] == ["miss"] * 5 + ["hit"]
-    assert ONE_MODEL < cache.stats().size <= disk_bytes(cache_dir) < 1.05 * ONE_MODEL
+    assert ONE_MODEL < disk_bytes(cache_dir) < 1.05 * ONE_MODEL
+    assert ONE_MODEL < cache.stats().size <= disk_room(cache_dir)
     assert_runs_as_plain(onnxruntime.InferenceSession(results[2].path / "model.onnx"), layers(), 3)
 
 

@@ -180,3 +180,9 @@ def disk_bytes(folder):
     """With each file counted once, however many links it has."""
     found = [path.stat() for path in folder.rglob("*") if path.is_file()]
     return sum({status.st_ino: status.st_size for status in found}.values())
+
+
+def disk_room(folder):
+    """What `du` says."""
+    found = [path.stat() for path in folder.rglob("*")]
+    return sum({status.st_ino: status.st_blocks * 512 for status in found}.values())

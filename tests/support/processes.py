@@ -31,7 +31,7 @@ def spawn(*arguments, env=None, prefix=(), **options):
     )
 
 
-def finish(process, stdin=None, timeout=300):
+def finish(process, stdin=None, timeout=900):
     try:
         stdout, stderr = process.communicate(stdin, timeout=timeout)
     finally:

@@ -137,6 +137,7 @@ def test_each_kind_of_hardware_compiles_each_task_once(manifest, remote, tmp_pat
 
 
 @pytest.mark.parametrize("last_of_its_kind", [False, True])
+@pytest.mark.slow
 def test_it_goes_on_past_a_dead_worker(last_of_its_kind, manifest, remote, tmp_path, monkeypatch):
     monkeypatch.setattr("graphkey._warm.cluster.REPLACEMENT_SECONDS", 1)
     fatal = on_reading("good-", "(os.kill(os.getppid(), 9), os._exit(1))")

@@ -6,6 +6,9 @@ an `OSError`, graphkey would take that for a fault of the cache and go on.
 
 import _signal  # type: ignore[import-not-found]  # quicker than `signal`, which makes enums
 import contextlib
+import ctypes
+import functools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +17,7 @@ from types import FrameType
 Handler = Callable[[int, FrameType | None], object]
 _NUMBERS = sorted(_signal.valid_signals())
 _SIGACTION_BYTES = 512  # more than any system's has
-_is_inside = False
+_inside_in = 0  # the process that is in such a block, which its forks are not
 
 
 class _Interruption(BaseException):
@@ -25,13 +28,13 @@ class _Carrier:
     """Takes the place of one of the program's handlers."""
 
     def __init__(self, handler: Handler, raised: list[Exception]) -> None:
-        self.handler, self.is_active, self._raised = handler, True, raised
+        self.handler, self._raised = handler, raised
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         try:
             self.handler(number, frame)
         except Exception as error:
-            if not self.is_active:  # the program has kept hold of it
+            if _inside_in != os.getpid():
                 raise
             self._raised.append(error)
             raise _Interruption from None
@@ -40,22 +43,20 @@ class _Carrier:
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """Ends with what a handler has raised inside it. It costs little if the program has none."""
-    global _is_inside
-    if _is_inside or threading.current_thread() is not threading.main_thread():
+    global _inside_in
+    if _inside_in == os.getpid() or threading.current_thread() is not threading.main_thread():
         yield  # handlers run on the main thread alone
         return
     raised: list[Exception] = []
     carriers = {number: _Carrier(handler, raised) for number, handler in _programs_handlers()}
     try:
         try:
-            _is_inside = True
+            _inside_in = os.getpid()
             for number, carrier in carriers.items():
                 _set(number, carrier)
             yield
         finally:
-            _is_inside = False
-            for carrier in carriers.values():
-                carrier.is_active = False
+            _inside_in = 0
     except (Exception, _Interruption):  # native code may have made another error of it
         if not raised:
             raise
@@ -76,18 +77,27 @@ def _programs_handlers() -> Iterator[tuple[int, Handler]]:
 
 def _set(number: int, handler: Handler) -> None:
     """Only Python's own table changes. The flags stay, and so does a native library's handler."""
-    with contextlib.suppress(ValueError, ImportError):  # as in another interpreter of the process
-        if sys.platform == "win32":
+    try:
+        with _action_kept(number):
             _signal.signal(number, handler)
-            return
-        import ctypes
+    except ValueError as error:
+        if "main interpreter" not in str(error):  # in another, no handler ever runs
+            raise
 
-        sigaction, action = (
-            ctypes.CDLL(None).sigaction,
-            ctypes.create_string_buffer(_SIGACTION_BYTES),
-        )
-        sigaction(number, None, action)
-        try:
-            _signal.signal(number, handler)
-        finally:
-            sigaction(number, action, None)
+
+@contextlib.contextmanager
+def _action_kept(number: int) -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    _c_library().sigaction(number, None, action)
+    try:
+        yield
+    finally:
+        _c_library().sigaction(number, action, None)
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -96,7 +96,7 @@ class Patches:
 def unpatched(value: Any) -> Any:
     """What graphkey has replaced by this, or else itself."""
     while type(value) is types.FunctionType and value.__code__.co_filename == __file__:
-        value = value.__wrapped__
+        value = vars(value)["__wrapped__"]
     return value
 
 

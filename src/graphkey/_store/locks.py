@@ -29,6 +29,8 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's
+    os.register_at_fork(after_in_child=lambda: setattr(_thread, "pulses", ()))
 
 
 @contextlib.contextmanager

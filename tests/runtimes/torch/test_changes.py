@@ -10,6 +10,7 @@ pytest.importorskip("torch")
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_a_second_start_that_differs_in_what_pytorch_does_not_key_is_right(tmp_path):
     """With direct mode, a start that is refused a candidate goes on to the graphs' entries."""
     command, env = ("-m", "tests.support.changed_programs"), {"PYTHONPATH": str(ROOT)}

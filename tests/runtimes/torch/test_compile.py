@@ -26,6 +26,7 @@ def remote(tmp_path, monkeypatch):
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_programs_cannot_tell_a_miss_or_a_hit_on_a_new_machine_from_plain(
     tmp_path, remote, cache_dir
 ):
@@ -173,6 +174,7 @@ with torch.no_grad():
 """
 
 
+@pytest.mark.slow
 def test_a_service_is_recorded_on_one_machine_warmed_on_a_second_and_hits_on_a_third(tmp_path):
     pytest.importorskip("onnxruntime")
     (first := tmp_path / "first").mkdir()
@@ -214,6 +216,7 @@ for n in range(3):
     assert printed.split() == ["MmBackward0", "2.0", "MmBackward0", "4.0", "CompiledFunctionBackward", "6.0"]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_torch_that_is_not_supported_runs_as_if_graphkey_were_absent(tmp_path, cache_dir):
     code = """
 import torch, graphkey

@@ -97,6 +97,7 @@ else:
 """
 
 
+@pytest.mark.slow
 def test_no_text_that_a_program_reads_is_stored_and_what_is_not_known_is_traced(
     tmp_path, cache_dir
 ):

@@ -16,6 +16,7 @@ def key_of(program, **arguments):
     return graphkey.Cache().key(program, "inductor", **arguments)
 
 
+@pytest.mark.slow
 def test_a_file_misses_and_then_any_fine_tune_hits_with_no_compiler_and_no_inductor(
     cache, tmp_path, monkeypatch
 ):

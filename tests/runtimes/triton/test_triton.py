@@ -240,3 +240,20 @@ def test_the_selftest_compiles_for_a_named_card_where_there_is_none():
     checks = cli_json("selftest", "--backend", "triton")["checks"]
     assert checks
     assert all(check["passed"] for check in checks)
+
+
+@pytest.mark.parametrize("reads_a_file", [False, True])
+def test_a_bypass_gets_nothing_stale_from_tritons_folder(reads_a_file, tmp_path):
+    step = "int(open('step').read())" if reads_a_file else "105"
+    env, seen = {} if reads_a_file else {"GRAPHKEY_DISABLE": "1"}, []
+    for value in ("1", "1", "2"):
+        folder = write(tmp_path / "program", 'TABLE["step"] + 105', step)
+        (folder / "step").write_text(value)
+        with open(folder / "sizes.py", "a") as file:
+            file.write("Limits.most = tl.constexpr(int(open('step').read()))")
+        listener = "import triton; triton.knobs.compilation.listener = lambda cache_hit, **_: print(cache_hit)"
+        printed, events = run_events(folder, "-c", f"{listener}; import kernel", env=env)
+        was_kept, code = printed.split("\n", 1)
+        assert (code, outcomes(events)) == (plain(folder, "kernel.py"), ["bypass"])
+        seen.append(was_kept)
+    assert seen == ["False", str(not reads_a_file), "False"]

@@ -14,7 +14,7 @@ METHODS = """inspect_llvm inspect_asm inspect_types inspect_cfg inspect_disasm_c
 
 
 def inspectable(made: Any, owner: Any) -> Any:
-    """The result of a load, whose metadata and annotation come from a compile once they are read."""
+    """The result of a load, whose metadata and annotation come from a compile when read."""
     if not hasattr(owner, "_compiler"):
         return made
     owned, signature = weakref.ref(owner), made.signature

@@ -3,6 +3,7 @@
 import io
 import pickle
 import sys
+from types import FunctionType
 from typing import Any
 
 from numba.core import types
@@ -13,38 +14,47 @@ from graphkey._support import Unsavable, one_line
 
 
 def dumps(value: Any, objects: list[Any]) -> bytes:
-    numbers = {id(each): at for at, each in enumerate(objects)}
-    scopes = {id(getattr(each, "__globals__", None)): at for at, each in enumerate(objects)}
-
-    class Writer(ByName):
-        def persistent_id(self, part: Any) -> Any:
-            if id(part) in numbers:
-                return "object", numbers[id(part)]
-            if type(part) is dict and id(part) in scopes:
-                return "globals", scopes[id(part)]
-            return None
-
-        def reducer_override(self, part: Any) -> Any:
-            if type(part) is Environment:
-                return environment, (part.env_name, part.globals.get("__name__"), part.consts)
-            if isinstance(part, types.Generator) and id(part.gen_func) not in numbers:
-                raise TypeError("it gives a generator that belongs to an overload")
-            return super().reducer_override(part)
-
     try:
-        Writer(file := io.BytesIO(), protocol=4).dump(value)
+        _Writer(file := io.BytesIO(), objects).dump(value)
     except Exception as error:
         raise Unsavable(one_line(error, 200), None) from error
     return file.getvalue()
 
 
 def loads(data: bytes, objects: list[Any]) -> Any:
-    class Reader(pickle.Unpickler):
-        def persistent_load(self, written: Any) -> Any:
-            kind, at = written
-            return objects[at] if kind == "object" else objects[at].__globals__
+    return _Reader(io.BytesIO(data), objects).load()
 
-    return Reader(io.BytesIO(data)).load()
+
+class _Writer(ByName):
+    def __init__(self, file: io.BytesIO, objects: list[Any]) -> None:
+        super().__init__(file, protocol=4)
+        self._numbers = {id(each): at for at, each in enumerate(objects)}
+        functions = {at: each for at, each in enumerate(objects) if type(each) is FunctionType}
+        self._scopes = {id(each.__globals__): at for at, each in functions.items()}
+
+    def persistent_id(self, part: Any) -> Any:
+        if id(part) in self._numbers:
+            return "object", self._numbers[id(part)]
+        if id(part) in self._scopes:
+            return "globals", self._scopes[id(part)]
+        return None
+
+    def reducer_override(self, part: Any) -> Any:
+        if type(part) is Environment:
+            return environment, (part.env_name, part.globals.get("__name__"), part.consts)
+        if isinstance(part, types.Generator) and id(part.gen_func) not in self._numbers:
+            raise TypeError("it gives a generator that belongs to an overload")
+        return super().reducer_override(part)
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, objects: list[Any]) -> None:
+        super().__init__(file)
+        self._objects = objects
+
+    def persistent_load(self, written: Any) -> Any:
+        kind, at = written
+        return self._objects[at] if kind == "object" else self._objects[at].__globals__
 
 
 def environment(name: str, module: str | None, constants: list[Any]) -> Any:
