@@ -76,7 +76,7 @@ class Cache:
         with self._store() as store:
             return as_path(store.directory.named)
 
-    @interruptible()
+    @interruptible
     def compile(
         self,
         source: ModelLike,
@@ -114,7 +114,7 @@ class Cache:
                 raise flaw from None
         return Served(job, report(outcome, job.subject, self._cache, began)).result()
 
-    @interruptible()
+    @interruptible
     def explain(
         self,
         source: ModelLike,
@@ -157,7 +157,7 @@ class Cache:
         key = key_for(request, compiler, snapshot, self._settings.namespace)
         return key.extended({"target architecture": architecture}) if architecture else key
 
-    @interruptible()
+    @interruptible
     def get_or_build(self, key: Key, build: Callable[[Path], object]) -> Result:
         """The result's `path` is the folder kept under `key`. A miss calls `build(folder)`."""
         from graphkey._models.caching.external import get_or_build

@@ -20,6 +20,7 @@ FOLLOWED = {
     "getenv": "os.environ['TUNED'] = '{}'\ndef f(): return os.getenv('TUNED', '1')",
     "a base class": "class B: k = {}\nclass C(B): pass\ndef f(): return C().k",
     "a closure": "f = (lambda k: lambda: k)([{}])",
+    "a bound special method": "f = (0, {}).__iter__",
     "a partial": "import functools\nf = functools.partial(max, {})",
 }
 REFUSED = {

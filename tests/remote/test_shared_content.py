@@ -66,7 +66,8 @@ def test_a_bundle_holds_each_weight_once(cache, machine, tmp_path):
     assert path.stat().st_size < 1.1 * 8 * MATRIX
     device = machine(trust_unsigned=True, max_size=9 * MATRIX)
     assert len(device.import_bundle(path)) == 5
-    assert device.stats().size == pytest.approx(disk_room(device.directory), rel=0.02)
+    [entries] = device.directory.glob("*/entries")
+    assert device.stats().size == pytest.approx(disk_room(entries), rel=0.02)
     assert device.stats().size < 1.1 * 8 * MATRIX
     result = device.compile(layers(), shapes={"v0": [3, 256]})
     assert result.outcome == "hit"

@@ -2,9 +2,11 @@
 
 import json
 import sys
+import types
 
 import pytest
 
+from graphkey.plugin import Patch, Patches
 from tests.support.processes import cli, python
 
 # Each name in turn is one that the runtime does not have, in a fork that then starts a model.
@@ -61,10 +63,27 @@ def test_without_any_one_of_the_patched_names_a_program_gets_its_answer(runtime)
 def test_a_runtime_that_cannot_be_hooked_says_so_once(tmp_path):
     pytest.importorskip("jax")
     code = """
-import graphkey._core.patches as patches
+import graphkey._base.patches as patches
 def lacking(patch): raise LookupError("it has no such name")
 patches._owner = lacking
 import jax
 print(jax.numpy.cos(0.0), jax.numpy.sin(0.0))"""
     done = cli("run", "--", sys.executable, "-c", code)
     assert (done.stdout, done.stderr.count("JAX cannot be hooked")) == ("1.0 0.0\n", 1)
+
+
+def test_a_patch_takes_whatever_its_original_takes(monkeypatch):
+    module = types.ModuleType("runtime")
+    module.build = lambda kernel_name, source_code, device="cpu": (kernel_name, source_code, device)
+    monkeypatch.setitem(sys.modules, "runtime", module)
+
+    def replacement(plain, name, source):
+        return "ours", *plain(name, source + "!")
+
+    Patches("a runtime", Patch("runtime", "build", replacement)).install()
+    assert module.build(source_code="b", kernel_name="a") == ("ours", "a", "b!", "cpu")
+    assert module.build("a", "b", device="cuda") == ("a", "b", "cuda")
+    with pytest.raises(TypeError, match="source_code"):
+        module.build("a")
+    with pytest.raises(TypeError, match="unsupported operand"):
+        module.build("a", 1)

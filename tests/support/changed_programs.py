@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 import torch._inductor.compile_fx
 from torch import nn
-from torch._inductor import config_comms, pattern_matcher
+from torch._inductor import config_comms, lowering, pattern_matcher
 from torch._inductor.codegen import common
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.fx_passes import post_grad
@@ -76,6 +76,52 @@ def attention_replaced_after_a_compile(second):
         return layer(x, x, x, need_weights=False)[0]
 
     return torch.allclose(torch.compile(f)(x), f(x), atol=1e-5)
+
+
+def through_relu():
+    """Torch's own Python calls `torch.relu` here, while AOTAutograd traces."""
+    return torch.compile(lambda x: nn.functional.relu(x) @ x)(X)[0, 0].item()
+
+
+@program(6)
+def an_operator_replaced_by_a_mock(second):
+    torch.relu = mock.Mock(__name__="relu", side_effect=lambda x: x * (3 if second else 2))
+    return through_relu()
+
+
+@program(8)
+def an_operator_replaced_by_a_dispatching_function(second):
+    torch.relu = functools.singledispatch(lambda x: x * (4 if second else 5))
+    return through_relu()
+
+
+@program(6)
+def a_patch_of_the_variable_functions(second):
+    torch._VF.dropout = lambda x, p, training: x * (3 if second else 2)
+    return torch.compile(lambda x: nn.functional.dropout(x, 0.5, False) @ x)(X)[0, 0].item()
+
+
+@program(3)
+def a_kernel_for_autocast(second):
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("mm", lambda a, b: a * (3 if second else 2), "AutocastCPU")
+    with torch.autocast("cpu"):
+        return torch.compile(lambda x: torch.mm(x, x))(X)[0, 0].item()
+
+
+@program(1)
+def one_of_torchs_lowerings_in_place_of_another(second):
+    if second:
+        lowering.lowerings[aten.sin.default] = lowering.lowerings[aten.cos.default]
+    return torch.compile(lambda x: x.sin())(torch.zeros(2))[0].item()
+
+
+@program("miss")
+def a_pass_replaced_by_a_partial(second):
+    if second:
+        post_grad.remove_noop_ops = functools.partial(post_grad.reorder_for_locality)
+    torch.compile(lambda x: x @ x @ x)(X)
+    return last_outcome()
 
 
 @program(60)

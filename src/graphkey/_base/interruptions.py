@@ -13,7 +13,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Handler = Callable[[int, FrameType | None], object]
 _NUMBERS = sorted(_signal.valid_signals())
 _SIGACTION_BYTES = 512  # more than any system's has
@@ -40,32 +43,37 @@ class _Carrier:
             raise _Interruption from None
 
 
-@contextlib.contextmanager
-def interruptible() -> Iterator[None]:
-    """Ends with what a handler has raised inside it. It costs little if the program has none."""
-    global _inside_in
-    if _inside_in == os.getpid() or threading.current_thread() is not threading.main_thread():
-        yield  # handlers run on the main thread alone
-        return
-    raised: list[Exception] = []
-    carriers = {number: _Carrier(handler, raised) for number, handler in _programs_handlers()}
-    try:
+def interruptible(function: Callable[P, T]) -> Callable[P, T]:
+    """A call ends with what a handler has raised inside it. That costs little if there is none."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: P.args, **named: P.kwargs) -> T:
+        global _inside_in
+        if _inside_in == os.getpid() or threading.current_thread() is not threading.main_thread():
+            return function(*arguments, **named)  # handlers run on the main thread alone
+        raised: list[Exception] = []
+        carriers = {number: _Carrier(handler, raised) for number, handler in _programs_handlers()}
         try:
-            _inside_in = os.getpid()
-            for number, carrier in carriers.items():
-                _set(number, carrier)
-            yield
+            try:
+                _inside_in = os.getpid()
+                for number, carrier in carriers.items():
+                    _set(number, carrier)
+                value = function(*arguments, **named)
+            finally:
+                _inside_in = 0
+        except (Exception, _Interruption):  # native code may have made another error of it
+            if not raised:
+                raise
         finally:
             _inside_in = 0
-    except (Exception, _Interruption):  # native code may have made another error of it
-        if not raised:
-            raise
-    finally:
-        for number, carrier in carriers.items():
-            if _signal.getsignal(number) is carrier:
-                _set(number, carrier.handler)
-    if raised:
-        raise raised.pop()
+            for number, carrier in carriers.items():
+                if _signal.getsignal(number) is carrier:
+                    _set(number, carrier.handler)
+        if raised:
+            raise raised.pop()
+        return value
+
+    return guarded
 
 
 def _programs_handlers() -> Iterator[tuple[int, Handler]]:

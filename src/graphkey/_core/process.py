@@ -100,7 +100,7 @@ class ProcessCache:
 
             tidy(store, self.settings.max_size, keep=entry.digest)
 
-    @interruptible()
+    @interruptible
     def amend(self, key: str, change: Change) -> None:
         """Replace an entry by a copy that `change(folder)` has altered, if that can be done."""
         from graphkey._remote.signatures import Trust

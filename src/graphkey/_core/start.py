@@ -19,7 +19,7 @@ T = TypeVar("T")
 Plain = Callable[[CacheFailure], T]
 
 
-@interruptible()
+@interruptible
 def obtain(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     """Find the job's entry, or fill it, or go around the cache by `plain`. Nobody is told."""
     job.cache, lookup = cache, None
@@ -38,14 +38,14 @@ def obtain(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     return lookup.noted(bypass(failure, value))
 
 
-@interruptible()
+@interruptible
 def start(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     began = time.perf_counter()
     outcome = obtain(job, plain, cache)
     return report(outcome, job.subject, cache, began, job)
 
 
-@interruptible()
+@interruptible
 def look_up(job: AnyJob[T], cache: ProcessCache) -> Outcome[T] | None:
     """As `start`, for an entry that is wanted only if it is there: here, or in the remote."""
     began, job.cache = time.perf_counter(), cache
@@ -57,7 +57,7 @@ def look_up(job: AnyJob[T], cache: ProcessCache) -> Outcome[T] | None:
     return found and report(lookup.settled(found), job.subject, cache, began, job)
 
 
-@interruptible()
+@interruptible
 def intercept(
     job: Callable[[], AnyJob[T]],
     plain: Callable[[], T],
@@ -106,7 +106,7 @@ def intercept(
         del own
 
 
-@interruptible()
+@interruptible
 def report_failure(error: Exception, value: T, subject: Subject, began: float) -> Outcome[T]:
     """For a caller that met an error outside any start, and went on without the cache."""
     cache = ProcessCache.of(Settings(disable=True))

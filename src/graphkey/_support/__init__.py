@@ -6,7 +6,7 @@ This module holds what a hit uses. The modules inside it are slower to import.
 import graphkey.plugin  # noqa: F401  # first, as it times the imports that both need
 from graphkey._base import intel, log
 from graphkey._base.atomic import whole_file
-from graphkey._base.blob import Blob, FileBlob, MemoryBlob, Reader, Stored
+from graphkey._base.blob import Blob, FileBlob, MemoryBlob, Reader, Stamp, Stored
 from graphkey._base.digest import ESCAPED, content_digests, encode, hex_digest, tagged
 from graphkey._base.errors import (
     GraphkeyError,
@@ -22,6 +22,7 @@ from graphkey._base.failures import Transient, Unreadable, Unsavable, shortage
 from graphkey._base.hardware import BASELINE, check_baseline, float_mode, on_baseline
 from graphkey._base.intel import VIRTUAL_DEVICES, describe_device
 from graphkey._base.interruptions import interruptible
+from graphkey._base.patches import unpatched
 from graphkey._base.paths import temporary_folder, utf8_path
 from graphkey._base.program import program_name
 from graphkey._base.resources import collector_paused, usable_cores
@@ -31,7 +32,6 @@ from graphkey._base.timing import UntilSaving
 from graphkey._base.units import format_shape, parse_flag
 from graphkey._core.differences import differences
 from graphkey._core.jit import Act
-from graphkey._core.patches import unpatched
 from graphkey._core.process import ProcessCache
 from graphkey._core.progress import compiling
 from graphkey._core.report import is_recording, report, seconds_inside, tell_of_a_trace
@@ -71,6 +71,7 @@ __all__ = [
     "Served",
     "Settings",
     "Snapshot",
+    "Stamp",
     "Stored",
     "Summary",
     "Traits",

@@ -8,6 +8,7 @@ from graphkey._base.digest import file_digest
 from graphkey._base.errors import ModelError, UncacheableError, check_version
 from graphkey._base.failures import OwnError
 from graphkey._base.hardware import cpu
+from graphkey._base.patches import Patch, Patches
 from graphkey._core.draft import Draft
 from graphkey._core.jit import Jit
 from graphkey._core.job import (
@@ -23,7 +24,6 @@ from graphkey._core.job import (
 from graphkey._core.key import Key
 from graphkey._core.keying import environment, option_text
 from graphkey._core.outcome import Outcome, Reason
-from graphkey._core.patches import Patch, Patches
 from graphkey._core.recording import carry
 from graphkey._core.report import import_costs
 from graphkey._core.start import intercept, report_failure

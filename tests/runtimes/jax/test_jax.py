@@ -155,3 +155,17 @@ def test_code_for_one_core_is_not_served_to_two_and_no_flag_is_uploaded(tmp_path
 def test_a_program_that_expects_code_made_by_a_profile_bypasses_the_cache(tmp_path):
     env = {"JAX_COMPILATION_CACHE_EXPECT_PGLE": "1"}
     assert outcomes(run_events(tmp_path, "-c", HEAD + "jnp.cos(x)", env=env)[1]) == ["bypass"]
+
+
+def test_xla_gets_back_the_very_bytes_that_it_saved(tmp_path):
+    code = """
+from graphkey._runtimes.jax import saving
+blank = saving.without
+saving.without = lambda texts, data: (open("saved", "wb").write(data), blank(texts, data))[1]
+saving.remember = lambda made, data: print(b"hunter2" in data, data == open("saved", "rb").read())
+jnp.cos(x)"""
+    env = {"XLA_FLAGS": "--xla_gpu_cuda_data_dir=/customers/hunter2"}
+    assert [run_events(tmp_path, "-c", HEAD + code, env=env)[0] for _ in "12"] == [
+        "",
+        "True True\n",
+    ]

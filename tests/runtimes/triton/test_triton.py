@@ -257,3 +257,41 @@ def test_a_bypass_gets_nothing_stale_from_tritons_folder(reads_a_file, tmp_path)
         assert (code, outcomes(events)) == (plain(folder, "kernel.py"), ["bypass"])
         seen.append(was_kept)
     assert seen == ["False", str(not reads_a_file), "False"]
+
+
+CHANGED = {
+    "its name in the code": """
+@triton.jit(repr=lambda _: "name_NUMBER")
+def kernel(out): tl.store(out, 1.0)""",
+    "a function in Triton's own module": """
+@triton.jit
+def added(a, b): return a + b + NUMBER
+tl.standard._sum_combine = added
+@triton.jit
+def kernel(out): tl.store(out, tl.sum(tl.load(out + tl.arange(0, 64))))""",
+}
+
+
+@pytest.mark.parametrize("what", CHANGED)
+def test_what_lies_outside_a_kernels_source_counts(what, tmp_path):
+    seen = []
+    for number in ("31", "47"):
+        source = HEAD + CHANGED[what].replace("NUMBER", number)
+        (tmp_path / "program.py").write_text(f"{source}\nprint(code(kernel[(1,)](Tensor())))")
+        seen.append(run_events(tmp_path, "program.py")[0])
+    assert seen[0] != seen[1] == plain(tmp_path, "program.py")
+
+
+HOOKED = """
+def shape(arguments): arguments["out"].dtype = "float16"
+@triton.autotune([triton.Config({"BLOCK": n}, pre_hook=shape) for n in (16, 32)], key=[], do_bench=lambda launch, quantiles: launch() or [1.0] * 3)
+@triton.jit
+def kernel(out, BLOCK: tl.constexpr):
+    tl.store(out + tl.arange(0, BLOCK), tl.load(out).to(tl.int16, bitcast=True))
+kernel[(1,)](Tensor())
+"""
+
+
+def test_a_tuning_whose_hook_gives_an_argument_its_type_hits(tmp_path):
+    (tmp_path / "tuned.py").write_text(HEAD + HOOKED)
+    assert [outcomes(run_events(tmp_path, "tuned.py")[1]) for _ in "12"] == [["miss"], ["hit"]]

@@ -19,6 +19,7 @@ _EXECUTABLE = "executable"
 
 class XlaJob(Job[Any]):
     numerous = True
+    revision = 2  # an executable of revision 1 may have a broken checksum
 
     def __init__(self, given: dict[str, Any]) -> None:
         """`given` holds the arguments of JAX's `compile_or_get_cached`, by name."""
@@ -41,13 +42,13 @@ class XlaJob(Job[Any]):
             serialized = executable.serialize()
         except Exception as error:
             raise shortage(error) or Unsavable(one_line(error, 200), None) from error
-        (draft.folder / _EXECUTABLE).write_bytes(
-            saving.without_free_text(serialized, self._options)
-        )
+        data, draft.details["blanks"] = saving.without(saving.free_texts(self._options), serialized)
+        (draft.folder / _EXECUTABLE).write_bytes(data)
         return executable
 
     def load(self, entry: Entry) -> Any:
-        data = Path(entry.file(_EXECUTABLE)).read_bytes()
+        texts, places = saving.free_texts(self._options), entry.manifest.details["blanks"]
+        data = saving.restored(texts, Path(entry.file(_EXECUTABLE)).read_bytes(), places)
         # A callback is called by its position, so the executable takes this process's own.
         callbacks = [self._callbacks] if self._callbacks else []
         loaded = self._backend.deserialize_executable(

@@ -14,6 +14,7 @@ from jax._src import cache_key, config
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
+from graphkey._runtimes.jax import saving
 from graphkey._support import differences, float_mode, hex_digest
 from graphkey.plugin import Key, Reason, UncacheableError, cpu, option_text
 
@@ -39,6 +40,7 @@ def key_for(given: Mapping[str, Any], name: str) -> Key:
         **{f"input {at}": text for at, text in enumerate(inputs[:_MOST_INPUTS_NAMED])},
         "version": _version(),
         **{f"option {name}": text for name, text in _flags().items()},
+        "flags' texts": hex_digest(b"\0".join(saving.free_texts(options))),  # an entry lacks them
         "target devices": f"{len(listed)} {listed[0].device_kind}",
         **{f"target {name}": text for name, text in (_host(given) | float_mode()).items()},
         **({"target cores": _cores()} if backend.platform == "cpu" else {}),
@@ -60,7 +62,7 @@ def explained(old: Mapping[str, str], new: Mapping[str, str], name: str) -> list
     if not found and old.get("inputs") != new["inputs"]:
         found.append(Reason("shapes", f"{name} has other inputs"))
     rest = (
-        {n: t for n, t in key.items() if not n.startswith(("input", "computation"))}
+        {n: t for n, t in key.items() if not n.startswith(("input", "computation", "flags"))}
         for key in (old, new)
     )
     return found + differences(*rest) or [

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any
 
+_TELLS_NOTHING = re.compile(r".{0,3}|true|false|[\d.]+", re.IGNORECASE)
 # On a CPU, an executable that was loaded is saved without its kernels. These are the bytes that
 # each came from, by its id. Executables take no weak references, so each keeps its own item alive.
 _loaded: dict[int, bytes] = {}
@@ -29,30 +30,29 @@ def serialize(original: Any, *arguments: Any, **named: Any) -> Any:
     return _loaded.get(id(executable)) or original(*arguments, **named)
 
 
-def without_free_text(data: bytes, options: Any) -> bytes:
-    """XLA saves its flags with the code. Each text gives way to one of the same length.
-
-    A text is found together with the bytes before it, which say in protobuf what it is the value
-    of. So none is taken for an operation of that name.
-    """
-    debug = options.executable_build_options.debug_options
+def free_texts(options: Any) -> list[bytes]:
+    """The values of XLA's flags, which it saves with the code. The longest come first."""
     flags = (word.partition("=")[2] for word in os.environ.get("XLA_FLAGS", "").split())
-    overrides = [value for _, value in options.env_option_overrides if isinstance(value, str)]
-    folders = (debug.xla_gpu_per_fusion_autotune_cache_dir, debug.xla_gpu_kernel_cache_file)
-    given = {*flags, *overrides, *folders, debug.xla_gpu_cuda_data_dir}
-    texts = {
-        os.fsencode(p) for text in given for p in (text, *re.split("[,=]", text)) if len(p) > 3
-    }
-    known = options.SerializeAsString()
-    for text in sorted(texts, key=len, reverse=True):
-        field = rb"(?s)(?:[\x80-\xff][\x01-\x7f]|\x12.\x0a)" + re.escape(_length(text) + text)
-        # XLA copies an override into its flags only when it compiles.
-        for found in set(re.findall(field, data if os.fsdecode(text) in overrides else known)):
-            data = data.replace(found, found[: -len(text)] + b"_" * len(text))
-    return data
+    overrides = (value for _, value in options.env_option_overrides if isinstance(value, str))
+    parts = {part for text in (*flags, *overrides) for part in (text, *re.split("[,=]", text))}
+    texts = [os.fsencode(part) for part in parts if not _TELLS_NOTHING.fullmatch(part)]
+    return sorted(texts, key=lambda text: (-len(text), text))
 
 
-def _length(text: bytes) -> bytes:
-    """As a protobuf varint. No flag is longer than two bytes of it can say."""
-    size = len(text)
-    return bytes([size] if size < 0x80 else [size & 0x7F | 0x80, size >> 7 & 0x7F])
+def without(texts: list[bytes], data: bytes) -> tuple[bytes, list[list[int]]]:
+    """Blanks each text, and says where it was. XLA has checksums, so it must get them back."""
+    places = []
+    for text in texts:
+        places.append([found.start() for found in re.finditer(re.escape(text), data)])
+        data = data.replace(text, bytes(len(text)))
+    return data, places
+
+
+def restored(texts: list[bytes], data: bytes, places: list[list[int]]) -> bytes:
+    if not texts:
+        return data
+    whole = bytearray(data)
+    for text, offsets in zip(texts, places, strict=True):
+        for offset in offsets:
+            whole[offset : offset + len(text)] = text
+    return bytes(whole)

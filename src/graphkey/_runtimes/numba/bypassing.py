@@ -24,7 +24,6 @@ from graphkey._support import hex_digest, program_name, whole_file
 from graphkey._support.code import (
     NATIVE_FUNCTIONS,
     Opened,
-    cell_values,
     is_installed,
     loaded_source,
 )
@@ -126,14 +125,11 @@ class _RoughReading(Reading):
             self._has_own_extension |= _is_the_programs(value._defn)
         if _is_the_programs(value) and not self._is_installed(value):
             self._has_own_extension |= self._is_in_extensions or bool(extensions.of_function(value))
-        elif type(value) is types.FunctionType and self._is_in_extensions:
-            wrapped = [each for each in cell_values(value) if callable(each)]
-            return f"installed {value.__qualname__}", wrapped
         return super().opened(value)
 
     def may_pass_over(self, value: Any) -> bool:
         if not _is_the_programs(self._unit):
-            return self._is_in_extensions or type(self._unit) is types.FunctionType
+            return type(self._unit) is types.FunctionType
         self._has_gap |= not any(each.py_func is self._unit for each in self.dispatchers)
         return isinstance(value, _KNOWN_BY_SOURCE)
 

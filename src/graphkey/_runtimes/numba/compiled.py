@@ -11,7 +11,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.np.ufunc import parallel
 
-from graphkey._runtimes.numba import history
+from graphkey._runtimes.numba import embedding, history
 from graphkey._support import Transient, Unsavable
 
 
@@ -121,7 +121,10 @@ def check_holds_no_address(library: Any) -> None:
 def _check_storable(made: Any) -> None:
     if made.objectmode or made.lifted:
         raise Unsavable("it is compiled in object mode", None)
-    if "!DICompileUnit" in made.library.get_llvm_str():
+    code = made.library.get_llvm_str()
+    if embedding.HOLDS_A_CLASS in code:
+        raise Unsavable("its code holds a class that is not in a module", None)
+    if "!DICompileUnit" in code:
         raise Unsavable("its debug information has the paths of its files", None)
     check_holds_no_address(made.library)
 

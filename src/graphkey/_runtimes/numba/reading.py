@@ -1,6 +1,7 @@
 """All that Numba can read while it compiles a function: code, globals, closures and overloads."""
 
 import functools
+import inspect
 import re
 import sys
 import types
@@ -18,10 +19,10 @@ from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 from numba.stencils.stencil import StencilFunc
 
 from graphkey._runtimes.numba import extensions, history
-from graphkey._runtimes.numba.embedding import is_found_by_name, module_in
+from graphkey._runtimes.numba.embedding import is_found_by_name, portable_name
 from graphkey._runtimes.numba.request import declared
 from graphkey._support import hex_digest
-from graphkey._support.code import Opened, is_pythons_file, with_inner
+from graphkey._support.code import Opened, is_packaged, is_pythons_file, with_inner
 from graphkey.plugin import UncacheableError
 from graphkey.plugin.code import Reach
 
@@ -31,12 +32,6 @@ _PURE_IN_NUMPY = frozenset(
     "can_cast issubdtype isscalar min_scalar_type promote_types result_type frombuffer".split()
 )
 _TEMPLATES = {templates.FunctionTemplate, templates.AttributeTemplate}
-# Numba fills these as it goes.
-_STATE = frozenset(
-    """_code _impl_cache _overload_cache _compiled_overloads _inline_overloads _impl_keys _depth
-    _lower_init __abstractmethods__ _abc_impl __doc__ __module__ __dict__ __weakref__
-    __firstlineno__ __static_attributes__""".split()
-)
 
 
 class Reading(Reach):
@@ -78,7 +73,7 @@ class Reading(Reach):
             raise UncacheableError(f"`{function.__qualname__}` has code that is not cached")
 
     def is_own_module(self, name: str) -> bool:
-        return name.partition(".")[0] in ("numba", "llvmlite", "numpy")
+        return extensions.LIBRARY.is_own_module(name)
 
     def is_own_file(self, file: str) -> bool:
         return file.startswith(extensions.OWN_FOLDERS)
@@ -124,6 +119,10 @@ class Reading(Reach):
                 extensions.of_function(value),
                 *(getattr(value, n) for n in _HOLDERS[kind]),
             ]
+        if kind is inspect.Signature:
+            listed = value.parameters.values()
+            defaults = [each.default for each in listed if each.default is not each.empty]
+            return f"parameters {[(each.name, each.kind.name) for each in listed]}", defaults
         if isinstance(value, targetconfig.TargetConfig):
             return f"flags {value.summary()}", []
         return self._token(value) if callable(value) else None
@@ -145,7 +144,7 @@ class Reading(Reach):
         label, parts = self.function(function)
         # An exception that it raises has its name, its file and the line.
         code = function.__code__
-        file = module_in(code.co_filename) or code.co_filename
+        file = portable_name(code.co_filename)
         lines = [(each.co_firstlineno, each.co_linetable) for each in with_inner(code)]
         where = f"{function.__module__} {function.__qualname__} {file} {lines}"
         return f"{label} {where}", [*parts, extensions.of_function(function)]
@@ -172,10 +171,11 @@ class Reading(Reach):
         state = {
             name: part
             for name, part in vars(value).items()
-            if name not in _STATE
+            if name not in extensions.STATE
             and not isinstance(getattr(type(value), name, None), functools.cached_property)
         }
-        name = re.sub(r"0x[0-9a-f]+", "", state.pop("name"))
+        state.pop("name", None)
+        name = re.sub(r"0x[0-9a-f]+", "", value.name)
         return f"type {name}", [
             type(value),
             *(part for pair in sorted(state.items()) for part in pair),
@@ -183,18 +183,20 @@ class Reading(Reach):
 
     def _kind(self, value: Any) -> Opened | None:
         if not _TEMPLATES.isdisjoint(value.__mro__) and not is_found_by_name(value):
-            members = {name: part for name, part in vars(value).items() if name not in _STATE}
+            members = {
+                name: part for name, part in vars(value).items() if name not in extensions.STATE
+            }
             return "template", [*value.__bases__, members]
         if not (self.is_own_module(value.__module__) or value.__module__ == "builtins"):
             if "class_type" in vars(value):
                 return self._type(value.class_type)
-            if not is_found_by_name(value):  # compiled code finds a class again by its name
-                raise UncacheableError(f"the class `{value.__qualname__}` is not in a module")
             self._number(value)
         return None
 
     def _token(self, value: Any) -> Opened | None:
         """Numba does not run such a function. It has an implementation of its own for it."""
+        if not all(map(is_packaged, extensions.LIBRARY.foreign_in(value))):
+            return None  # it is the program's, which an overload may well call
         home, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", None)
         is_typed = registry.cpu_target.typing_context._lookup_global(value) is not None
         is_numpys = home.partition(".")[0] == "numpy" or type(value) is np.ufunc

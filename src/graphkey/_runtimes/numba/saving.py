@@ -15,7 +15,10 @@ from graphkey._support import Unsavable, one_line
 
 def dumps(value: Any, objects: list[Any]) -> bytes:
     try:
-        _Writer(file := io.BytesIO(), objects).dump(value)
+        writer = _Writer(file := io.BytesIO(), objects)
+        writer.dump(value)
+        if writer.has_copied_a_class:
+            raise TypeError("one of its types has a class that is not in a module")
     except Exception as error:
         raise Unsavable(one_line(error, 200), None) from error
     return file.getvalue()

@@ -12,7 +12,7 @@ from graphkey._support import interruptible
 from graphkey.plugin import Subject, intercept
 
 
-@interruptible()
+@interruptible
 def start(request: Request) -> Any:
     numba.config.reload_config()  # as a compile does, for the variables that were set since
     if recursion.is_a_part(request):

@@ -1,6 +1,5 @@
 """PyTorch's objects by what they hold, and which code is PyTorch's own."""
 
-import functools
 import os
 import sys
 import types
@@ -10,7 +9,6 @@ import torch
 from blake3 import blake3
 
 from graphkey._support import code as python
-from graphkey._support import unpatched
 from graphkey.plugin import UncacheableError
 from graphkey.plugin.code import Reach
 
@@ -45,31 +43,31 @@ def is_trusted_file(file: str) -> bool:
     return file.startswith(TORCH_FOLDER) or python.is_pythons_file(file)
 
 
-def is_foreign(value: Any, depth: int = 4) -> bool:
-    """Whether it is, or closes over, code that is neither torch's nor Python's."""
-    if type(value := unpatched(value)) is types.FunctionType:
-        file, home = value.__code__.co_filename, value.__globals__.get("__name__") or "?"
-        inner = python.cell_values(value)
-        if home == "?" and "__wrapped__" in vars(value):  # Inductor writes wrappers with `exec`
-            inner = [*value.__globals__.values(), vars(value)["__wrapped__"]]
-        elif not (is_trusted_file(file) or is_trusted_module(home)):
-            return True
-    elif isinstance(value, functools.partial):
-        inner = [value.func, *value.args, *value.keywords.values()]
-    elif isinstance(value, types.MethodType):
-        generated = getattr(value.__func__, "__module__", "") is None  # by its class, with `exec`
-        inner = [type(value.__self__), None if generated else value.__func__]
-    elif isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
-        inner = [value.__wrapped__]
-    elif str(type(value).__module__).startswith("triton.") and hasattr(value, "fn"):
-        inner = [value.fn]  # a kernel, of which Inductor has some of its own
-    elif isinstance(value, property):
-        inner = [value.fget]
-    else:
-        kind = value if isinstance(value, type) else type(value)
-        home = str(kind.__module__).replace("pybind11_", "")
-        return callable(value) and not is_trusted_module(home)
-    return depth > 0 and any(callable(each) and is_foreign(each, depth - 1) for each in inner)
+class _Torch(python.Library):
+    def is_own_module(self, name: str) -> bool:
+        return name.partition(".")[0] in (*_PACKAGES, "triton")
+
+    def is_own_file(self, file: str) -> bool:
+        return file.startswith(TORCH_FOLDER)
+
+    def code_in(self, value: Any) -> list[Any]:
+        is_a_kernel = type(value).__module__.startswith("triton.")  # Inductor has some of its own
+        return [value.fn] if is_a_kernel and hasattr(value, "fn") else []
+
+    def has_generated(self, function: types.FunctionType) -> bool:
+        """Inductor writes its wrappers with `exec`, and each method of its `DefaultHandler`."""
+        is_a_wrapper = "__name__" not in function.__globals__ and "__wrapped__" in vars(function)
+        return is_a_wrapper or function.__code__.co_names == ("_default",)
+
+
+LIBRARY = _Torch()
+
+
+def is_foreign(value: Any, *, inside: bool = True) -> bool:
+    """Whether it is code that is neither torch's nor Python's, or has such code `inside`."""
+    if not (callable(value) or type(value) in python.HOLDERS):
+        return False
+    return LIBRARY.is_foreign(value) if inside else LIBRARY.parts_if_own(value) is None
 
 
 def tensor_digest(tensor: Any) -> str:

@@ -1,18 +1,29 @@
 """What a program has added to Inductor. PyTorch's own keys leave all of it out."""
 
+import enum
+import functools
 import itertools
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
-from graphkey._runtimes.torch.content import added_patterns, deep_digest, is_added, is_foreign
+from graphkey._runtimes.torch.content import (
+    OPERATORS,
+    added_patterns,
+    deep_digest,
+    is_added,
+    is_foreign,
+)
 from graphkey._runtimes.torch.patched import compiler_patches
 from graphkey._runtimes.torch.tables import held, namespaces_in, unless_changed
 from graphkey._support import hex_digest
+from graphkey._support.code import cell_values
 from graphkey.plugin import UncacheableError
 
 _PASSES, _CODEGEN = "torch._inductor.fx_passes.", "torch._inductor.codegen.common"
 _LOWERING = "torch._inductor.lowering"
+_TOLD_BY_NAME = (str, int, float, enum.Enum, *OPERATORS)
 _torchs_patterns: set[int] = set()  # their ids, which no others get while they have a verdict
 
 
@@ -62,8 +73,26 @@ def _own_lowerings(lowerings: dict[Any, Any]) -> str:
 
 
 def _table_digest(table: dict[Any, Any]) -> str:
-    names = sorted(f"{op} {getattr(each, '__qualname__', '')}" for op, each in table.items())
+    names = sorted(f"{op} {_spelled(each)}" for op, each in table.items())
     return hex_digest("\n".join(names).encode())
+
+
+def _spelled(function: Any) -> list[object]:
+    """Torch makes many of its lowerings from one function, and tells them what to do by name."""
+    words: list[object] = []
+    waiting, seen = [function], {id(function)}
+    for each in waiting:
+        if type(each) is types.FunctionType:
+            words.append((each.__code__.co_qualname, each.__code__.co_firstlineno))
+            parts = cell_values(each)
+        elif type(each) is functools.partial:
+            parts = [each.func, *each.args, *each.keywords.values()]
+        else:
+            words.append(str(each) if isinstance(each, _TOLD_BY_NAME) else "")
+            continue
+        waiting += [part for part in parts if id(part) not in seen or type(part) in (str, bool)]
+        seen.update(map(id, parts))
+    return words
 
 
 def _added_functions(table: dict[Any, Any]) -> list[tuple[Any, Any]]:

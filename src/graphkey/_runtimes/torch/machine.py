@@ -52,7 +52,7 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
         raise UncacheableError(f"the devices {', '.join(others)} are not of one kind")
     if not importlib.util.find_spec("triton"):
         raise UncacheableError("Triton is not installed, so its version is unknown")
-    from graphkey._support import triton
+    from graphkey._runtimes.triton import installation as triton
 
     card = cards[0]
     return {

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.content import TORCH_FOLDER, is_foreign
+from graphkey._runtimes.torch.content import LIBRARY, TORCH_FOLDER, is_foreign
 from graphkey._runtimes.torch.tables import EachUnlessChanged, namespaces_in, unless_changed
 from graphkey._support import hex_digest
+from graphkey._support.code import Replaced
 
 # The packages whose code decides what a graph is compiled to.
 _COMPILER = tuple(
@@ -19,8 +20,12 @@ _COMPILER = tuple(
     for name in """_inductor _functorch _decomp _refs _prims _meta_registrations _subclasses
     _higher_order_ops""".split()
 )
-_OPERATORS = "functional nn.functional _C._nn linalg _C._linalg fft special".split()
-_WRAPPERS = (staticmethod, classmethod, property)
+_OPERATORS = "_VF functional nn.functional _C._nn linalg _C._linalg fft special".split()
+# Torch has kernels of its own in Python for these. `Meta` gives shapes, which are in the key.
+_RUNS_ONLY_ON_REAL_TENSORS = re.compile(r"(Sparse(Csr)?|Quantized|Mkldnn)?(CPU|CUDA|XPU|MPS|Meta)")
+_WRAPPERS = (staticmethod, classmethod, property, functools.partialmethod)
+# Torch's modules pass these packages' names on to each other, and direct mode adds one.
+_PASSED_ON = ("tqdm", "numpy", "filelock", "graphkey")
 _SETTINGS = (".config", ".config_comms")  # which are keyed by their values
 
 
@@ -32,10 +37,8 @@ def has_patched_operators() -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _has_kernels_for_tracing(implemented: frozenset[str]) -> bool:
-    return any(
-        name.startswith("aten/") and name.rpartition("/")[2].startswith(("Autograd", "Composite"))
-        for name in implemented
-    )
+    keys = (name.rpartition("/")[2] for name in implemented if name.startswith("aten/"))
+    return not all(map(_RUNS_ONLY_ON_REAL_TENSORS.fullmatch, keys))
 
 
 def operator_table() -> str:
@@ -49,11 +52,11 @@ def compiler_patches() -> list[tuple[str, Any]]:
     modules = namespaces_in(_COMPILER)
     classes = [each for _, listed in _classes_in(modules) for each in listed]
     found = []
-    for namespace, members in _foreign_members_of([*modules, *classes]):
+    for namespace, members in _doubtful_members_of([*modules, *classes]):
         is_a_module = "__spec__" in namespace
         module = namespace if is_a_module else vars(sys.modules[namespace["__module__"]])
         for name, value in members:
-            if not (module["__name__"].endswith(_SETTINGS) or _is_imported_by(module, value)):
+            if not module["__name__"].endswith(_SETTINGS) and _is_a_patch(name, value, module):
                 owners = [n for n, v in module.items() if _is_the_class_of(v, namespace)]
                 found.append((".".join([module["__name__"], *owners[:1], name]), value))
     return sorted(found, key=lambda each: each[0])
@@ -97,41 +100,26 @@ def _spelled(operator: Any) -> object:
     return operator.__name__, operator.__code__.co_firstlineno, numbers
 
 
-def _foreign_members(namespace: dict[str, Any]) -> list[tuple[str, Any]]:
+def _doubtful_members(namespace: dict[str, Any]) -> list[tuple[str, Any]]:
     found = []
     for name, value in list(namespace.items()):
         kind = type(value)
         is_plain = kind is types.FunctionType and not value.__closure__
         if is_plain and value.__code__.co_filename.startswith(TORCH_FOLDER):
             continue
-        if (kind in _WRAPPERS or callable(value)) and is_foreign(value):
-            found += [] if _is_generated(getattr(value, "__func__", value)) else [(name, value)]
+        if callable(value) or kind in _WRAPPERS:
+            is_a_wrapper = kind in (functools.partial, functools.partialmethod)
+            found += [(name, value)] if is_a_wrapper or LIBRARY.is_foreign(value) else []
     return found
 
 
-_classes_in, _foreign_members_of = EachUnlessChanged(_classes), EachUnlessChanged(_foreign_members)
+_classes_in = EachUnlessChanged(_classes)
+_doubtful_members_of = EachUnlessChanged(_doubtful_members)
+_replaced = Replaced(_COMPILER, LIBRARY, passed_on=_PASSED_ON)
+_verdicts: dict[tuple[str, int, int], tuple[Any, bool]] = {}  # each holds its value, for its id
 
 
-def _is_generated(function: Any) -> bool:
-    """As a named tuple's constructor is, and each method of Inductor's `DefaultHandler`."""
-    if type(function) is not types.FunctionType or function.__code__.co_filename != "<string>":
-        return False
-    home = str(function.__globals__.get("__name__"))
-    return home.startswith("namedtuple_") or function.__code__.co_names == ("_default",)
-
-
-def _is_imported_by(module: Any, value: Any) -> bool:
-    """Torch has other packages' code under its own names."""
-    function = getattr(value, "__func__", value)
-    home = str(getattr(function, "__module__", None) or type(function).__module__)
-    return home.partition(".")[0] in _packages_named(module.get("__file__"))
-
-
-@functools.cache
-def _packages_named(path: str | None) -> frozenset[str]:
-    if not (path and path.endswith(".py")):
-        return frozenset()
-    with open(path, encoding="utf-8") as file:
-        found = re.findall(r"(?m)^\s*(?:from|import) (\w+)", file.read())
-    # Torch's modules pass these packages' names on to each other, and direct mode adds one.
-    return frozenset({*found, "triton", "tqdm", "numpy", "filelock", "graphkey"} - {"torch"})
+def _is_a_patch(name: str, value: Any, module: dict[str, Any]) -> bool:
+    if (place := (name, id(value), id(module))) not in _verdicts:
+        _verdicts[place] = value, _replaced.is_patch(name, value, module)
+    return _verdicts[place][1]

@@ -64,7 +64,7 @@ def kernel_folder(plain: Any, key: str) -> Any:
 
 def generator(plain: Any, made: Any, /, *arguments: Any, **named: Any) -> None:
     if thread.key:
-        from graphkey._support.triton import portable_file
+        from graphkey._runtimes.triton.reading import portable_file
 
         named["file_name"] = portable_file(named["jit_fn"])
     plain(made, *arguments, **named)

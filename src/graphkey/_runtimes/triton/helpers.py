@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from graphkey._runtimes.triton import key
+from graphkey._runtimes.triton.installation import FOLDER
 from graphkey._support.code import without_folders
-from graphkey._support.triton import FOLDER
 from graphkey.plugin import Draft, Entry, Job, Key, OwnError, Subject, carry
 
 _MODULE = "module.so"

@@ -12,7 +12,7 @@ from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.runtime import cache, driver
 
 from graphkey._runtimes.triton import building, key
-from graphkey._support.triton import is_inductors
+from graphkey._runtimes.triton.reading import is_inductors
 from graphkey.plugin import (
     Draft,
     Entry,
@@ -33,6 +33,7 @@ _TEXTS = "texts"  # the intermediate code of every stage, as one file is fetched
 
 class KernelJob(Job[Any]):
     numerous = True
+    revision = 2  # the key of revision 1 lacked a kernel's `repr`, and some patches of Triton
     write_down = carry
 
     def __init__(self, call: Callable[[], Any], given: dict[str, Any]) -> None:

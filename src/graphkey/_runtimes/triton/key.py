@@ -10,8 +10,9 @@ from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.compiler import ASTSource
 from triton.runtime import driver
 
+from graphkey._runtimes.triton import installation
+from graphkey._runtimes.triton.reading import kernel_digest
 from graphkey._support import differences, hex_digest
-from graphkey._support import triton as installed
 from graphkey._support.code import c_library, python_abi
 from graphkey.plugin import Key, Reason, UncacheableError, file_digest, option_text
 from graphkey.plugin.code import NO_TOOLCHAIN, code_digest, toolchain
@@ -25,7 +26,7 @@ def of_a_kernel(source: Any, target: Any, options: Any, variables: Any) -> Key:
     chosen = dict(vars(options))
     if chosen.get("ir_override") or chosen.get("instrumentation_mode"):
         raise UncacheableError("its code is replaced or instrumented")
-    libraries = {name: installed.file_text(path) for name, path in chosen.pop("extern_libs")}
+    libraries = {name: installation.file_text(path) for name, path in chosen.pop("extern_libs")}
     variables = get_cache_invalidating_env_vars() if variables is None else variables
     components = {
         "code": code_of(source),
@@ -44,7 +45,7 @@ def code_of(source: Any) -> str:
     """Empty for a file of intermediate code, which reads nothing else."""
     if not isinstance(source, ASTSource):
         return ""
-    return installed.kernel_digest((type(source), source.fn, source.constants))
+    return kernel_digest((type(source), source.fn, source.constants))
 
 
 def of_a_tuning(tuner: Any, kernel: Any, tuning_key: Any, configs: Any, given: Any) -> Key:
@@ -53,9 +54,9 @@ def of_a_tuning(tuner: Any, kernel: Any, tuning_key: Any, configs: Any, given: A
     card = driver.active.utils.get_device_properties(driver.active.get_current_device())
     timer = getattr(tuner._do_bench, "__code__", None)
     components = {
-        "code": installed.kernel_digest(kernel),
-        "inputs": installed.kernel_digest((tuning_key, constants)),
-        "option configs": installed.kernel_digest([each.all_kwargs() for each in configs]),
+        "code": kernel_digest(kernel),
+        "inputs": kernel_digest((tuning_key, constants)),
+        "option configs": kernel_digest([each.all_kwargs() for each in configs]),
         "option reset_to_zero": option_text(tuner.reset_to_zero),
         "option restore_value": option_text(tuner.restore_value),
         "option timer": _digest(timer and code_digest(timer), tuner.num_warmups, tuner.num_reps),
@@ -85,7 +86,7 @@ def of_a_helper(given: Mapping[str, Any]) -> Key:
         "helper": f"{given['name']} {file_digest(given['src'])}",
         "option flags": _digest(flags, given["libraries"], language),
         "toolchain": toolchain(*([asked] if asked else usual), language=language) or NO_TOOLCHAIN,
-        **installed.build(),
+        **installation.build(),
         **{f"target {name}": text for name, text in (python_abi() | c_library()).items()},
         "target system": sysconfig.get_platform(),
     }
@@ -114,14 +115,14 @@ def _triton(target: Any) -> dict[str, str]:
             f"only kernels for CUDA are cached, and this is for {target.backend}"
         )
     return {
-        **installed.build(),
-        **{f"option {name}": text for name, text in installed.settings().items()},
+        **installation.build(),
+        **{f"option {name}": text for name, text in installation.settings().items()},
         "target architecture": f"sm_{target.arch}, warps of {target.warp_size}",
     }
 
 
 def _own() -> str:
-    return f"{os.path.realpath(installed.FOLDER)}{os.sep}"
+    return f"{os.path.realpath(installation.FOLDER)}{os.sep}"
 
 
 def _digest(*parts: Any) -> str:

@@ -64,8 +64,10 @@ class TuningJob(Job[bool]):
     def _fits(self, config: Any) -> bool:
         """An argument outside the tuning's key may make the fastest one too large for the card."""
         try:
-            named = self._named | config.all_kwargs() | {"warmup": True}
-            if kernel := self._tuner.fn.run(*self._arguments, **named):
+            named = self._named | config.all_kwargs()
+            if config.pre_hook:  # it may give an argument its type, as a descriptor's block shape
+                config.pre_hook(self._tuner.nargs | named)
+            if kernel := self._tuner.fn.run(*self._arguments, **named | {"warmup": True}):
                 kernel.run  # noqa: B018  # which loads it
         except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
             return False

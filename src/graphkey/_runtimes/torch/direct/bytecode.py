@@ -20,6 +20,7 @@ from torch._guards import Source
 
 from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.direct.describing import BUILTINS
+from graphkey._runtimes.torch.direct.facts import CONTAINERS, keys_of, values_of
 from graphkey._runtimes.torch.direct.gathering import Gathering
 from graphkey._runtimes.torch.direct.guarding import written_guards
 from graphkey._runtimes.torch.direct.installing import rebuilt_source
@@ -27,7 +28,6 @@ from graphkey._runtimes.torch.direct.reading import STATIC, Frame
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._support import hex_digest
 from graphkey._support.code import cell_values, with_inner
-from graphkey._support.facts import CONTAINERS, keys_of, values_of
 from graphkey.plugin import UncacheableError
 
 _COMPILED = "__compiled_fn"
@@ -231,7 +231,7 @@ class Writing:
         if (at := self._reader.first.get(id(value))) is not None:
             return "fact", at
         named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
-        if content.is_foreign(value if named else type(value), 0):
+        if content.is_foreign(value if named else type(value), inside=False):
             raise _not_found(value)
         return None
 

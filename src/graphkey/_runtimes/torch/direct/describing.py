@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch.content import OPERATORS
+from graphkey._runtimes.torch.direct.facts import ROOT, Failed, keys_of
+from graphkey._runtimes.torch.direct.opening import Opening
 from graphkey._runtimes.torch.direct.reading import Reader
 from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey._support.code import with_inner
-from graphkey._support.facts import ROOT, Failed, Opening, keys_of
 from graphkey.plugin import UncacheableError
 
 BUILTINS = "__builtins_dict__"

@@ -21,6 +21,7 @@ from graphkey._runtimes.torch.content import (
 )
 from graphkey._runtimes.torch.direct import optimizers, ran, sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
+from graphkey._runtimes.torch.direct.facts import CONTAINERS, ROOT, Fact, Failed
 from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
 from graphkey._runtimes.torch.direct.reading import STATIC, Frame, Reader
 from graphkey._runtimes.torch.direct.review import (
@@ -35,7 +36,6 @@ from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
 from graphkey._support.code import native_base, with_inner
-from graphkey._support.facts import CONTAINERS, ROOT, Fact, Failed
 from graphkey.plugin import UncacheableError
 
 # Dynamo reads these from an object, or from its class, without an operation.
@@ -223,7 +223,7 @@ class Gathering:
             if (
                 not facts.is_open(value)
                 and key not in made
-                and is_foreign(value if is_code else type(value), 0)
+                and is_foreign(value if is_code else type(value), inside=False)
             ):
                 facts.open(facts.find(value))
         # Dynamo keeps one of several pieces of code that are equal.

@@ -9,10 +9,10 @@ from typing import Any
 
 from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.direct.describing import FrameFacts
+from graphkey._runtimes.torch.direct.opening import EVERY_ITEM
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
 from graphkey._support.code import uses_in, with_inner
-from graphkey._support.facts import EVERY_ITEM
 from graphkey.plugin import UncacheableError
 
 _ONE_NAME_AT_A_TIME = {

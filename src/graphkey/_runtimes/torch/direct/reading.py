@@ -9,10 +9,9 @@ from torch._dynamo import trace_rules
 from torch.utils import _pytree as pytree
 
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, deep_digest, is_trusted_file
-from graphkey._runtimes.torch.direct import optimizers
+from graphkey._runtimes.torch.direct import facts, optimizers
+from graphkey._runtimes.torch.direct.facts import ROOT, Fact, Text
 from graphkey._runtimes.torch.naming import place_of
-from graphkey._support import facts
-from graphkey._support.facts import ROOT, Fact, Text
 
 # Where Dynamo keeps the functions that a program has told it to treat in another way.
 _REGISTERS = """_allowed_callable_ids _disallowed_callable_ids _nonstrict_trace_callable_ids

@@ -7,7 +7,7 @@ from typing import Any
 from torch._guards import Source
 
 from graphkey._runtimes.torch.direct.describing import FrameFacts
-from graphkey._support.facts import ROOT, Failed, namespace_of
+from graphkey._runtimes.torch.direct.facts import ROOT, Failed, namespace_of
 from graphkey.plugin import UncacheableError
 
 # These stand for their base, or for a part of it that the base's description has.

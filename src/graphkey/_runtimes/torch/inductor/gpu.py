@@ -26,7 +26,7 @@ def keyed_kernels(nodes: Iterable[Any]) -> dict[str, str]:
     calls = [node.kwargs for node in nodes if "kernel_idx" in node.kwargs]
     if not calls:
         return {}
-    from graphkey._support.triton import kernel_digest
+    from graphkey._runtimes.triton.reading import kernel_digest
 
     table = sys.modules["torch._higher_order_ops.triton_kernel_wrap"].kernel_side_table
     kernels = [table.get_kernel(each["kernel_idx"]) for each in calls]

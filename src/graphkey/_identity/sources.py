@@ -8,8 +8,8 @@ from graphkey._base.blob import Stamp
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import UncacheableError
 from graphkey._base.program import began_ns
-from graphkey._core.code import is_pythons_file
-from graphkey._core.installed import is_installed
+from graphkey._identity.code import is_pythons_file
+from graphkey._identity.installed import is_installed
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # A module's code is what its file held when it was imported, so a file is looked at only once.

@@ -13,11 +13,10 @@ from triton import knobs
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import JITCallable, JITFunction
 
-from graphkey._base.errors import UncacheableError
-from graphkey._core.code import Use
-from graphkey._core.reach import Opened, Reach
-from graphkey._core.replaced import Replaced
-from graphkey._core.triton.installation import FOLDER
+from graphkey._runtimes.triton.installation import FOLDER
+from graphkey._support.code import Library, Opened, Replaced, Use
+from graphkey.plugin import UncacheableError
+from graphkey.plugin.code import Reach
 
 _OF_INDUCTOR = "torch._inductor.runtime.compile_tasks."
 _TUNER = """fn configs keys reset_to_zero restore_value early_config_prune perf_model
@@ -90,6 +89,7 @@ class _TritonReach(Reach):
             return label, [type(kernel), kernel.fn]
         how = [kernel.src, kernel.__qualname__, kernel.noinline, kernel.debug]
         how += [kernel.do_not_specialize, kernel.do_not_specialize_on_alignment]
+        how += [kernel._repr]  # which gives the name in the compiled code
         try:
             return label, [type(kernel), *how, kernel.fn.__defaults__, *self._read_by(kernel)]
         except UncacheableError as error:
@@ -142,12 +142,16 @@ def _chains(node: ast.AST) -> Iterator[Use]:
         yield from _chains(child)
 
 
-_replaced = Replaced(
-    (
-        "triton.language",
-        "triton.compiler",
-        "triton.backends.nvidia.compiler",
-        "triton.experimental",
-    ),
-    lambda file: file.startswith(FOLDER),
-)
+class _Triton(Library):
+    def is_own_module(self, name: str) -> bool:
+        return name.partition(".")[0] == "triton"
+
+    def is_own_file(self, file: str) -> bool:
+        return file.startswith(FOLDER)
+
+    def code_in(self, value: Any) -> list[Any]:
+        return [vars(value)["fn"]] if "fn" in getattr(value, "__dict__", ()) else []
+
+
+_COMPILER = "language compiler backends.nvidia.compiler experimental".split()
+_replaced = Replaced(tuple(f"triton.{name}" for name in _COMPILER), _Triton())

@@ -78,7 +78,12 @@ class Patches:
         def patched(*arguments: Any, **named: Any) -> Any:
             if self._failure:  # somebody has kept hold of it
                 return original(*arguments, **named)
-            return patch.replacement(original, *arguments, **named)
+            try:
+                return patch.replacement(original, *arguments, **named)
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next:
+                    raise  # it took the arguments, and so the error is not about those
+            return _called_otherwise(patch.replacement, original, arguments, named)
 
         after, before = type(held)(patched) if is_bound else patched, vars(owner).get(name, _ABSENT)
         setattr(owner, name, after)
@@ -98,6 +103,22 @@ def unpatched(value: Any) -> Any:
     while type(value) is types.FunctionType and value.__code__.co_filename == __file__:
         value = vars(value)["__wrapped__"]
     return value
+
+
+def _called_otherwise(
+    replacement: Callable[..., Any], original: Any, arguments: Any, named: dict[str, Any]
+) -> Any:
+    """A replacement may have other names for its parameters, or lack one that the original has."""
+    import inspect
+
+    try:
+        given = inspect.signature(original).bind(*arguments, **named)
+        inspect.signature(replacement).bind(original, *given.args, **given.kwargs)
+    except (TypeError, ValueError):
+        given = None
+    if given is None:
+        return original(*arguments, **named)
+    return replacement(original, *given.args, **given.kwargs)
 
 
 def _owner(patch: Patch) -> Any:

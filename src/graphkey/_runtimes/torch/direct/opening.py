@@ -9,9 +9,7 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from graphkey._base.errors import UncacheableError
-from graphkey._core.code import with_inner
-from graphkey._core.facts import (
+from graphkey._runtimes.torch.direct.facts import (
     CONTAINERS,
     MAPPINGS,
     ROOT,
@@ -24,8 +22,9 @@ from graphkey._core.facts import (
     namespace_of,
     values_of,
 )
-from graphkey._core.patches import unpatched
-from graphkey._core.reach import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS
+from graphkey._support import unpatched
+from graphkey._support.code import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS, with_inner
+from graphkey.plugin import UncacheableError
 
 Through = Collection[str] | bool  # the names of some attributes, or all, or none
 

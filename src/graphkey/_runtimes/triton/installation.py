@@ -9,11 +9,9 @@ from typing import Any
 import triton
 from triton import knobs
 
-from graphkey._base.blob import Stamp
-from graphkey._base.digest import file_digest
-from graphkey._base.errors import UncacheableError
-from graphkey._core.installed import package_digest
-from graphkey._core.keying import environment, option_text
+from graphkey._support import Stamp
+from graphkey.plugin import UncacheableError, environment, file_digest, option_text
+from graphkey.plugin.code import package_digest
 
 FOLDER = os.path.dirname(triton.__file__) + os.sep
 _SUFFIXES = (".py", ".c", ".h", ".bc", ".ll", "libtriton.so", "libtriton.pyd")

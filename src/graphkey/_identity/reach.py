@@ -16,7 +16,8 @@ from typing import Any
 from blake3 import blake3
 
 from graphkey._base.errors import UncacheableError
-from graphkey._core.code import (
+from graphkey._base.patches import unpatched
+from graphkey._identity.code import (
     Use,
     cell_values,
     code_digest,
@@ -24,7 +25,6 @@ from graphkey._core.code import (
     is_pythons_module,
     uses_in,
 )
-from graphkey._core.patches import unpatched
 
 Opened = tuple[str, list[Any]]  # what an object is, and the objects that it holds
 
@@ -260,7 +260,7 @@ class Reach:
         return f"class {kind.__name__}", [type(kind), *kind.__bases__, *own, *own.values()]
 
     def _native(self, value: Any) -> Opened:
-        owner = getattr(value, "__objclass__", None) or getattr(value, "__self__", None)
+        owner = getattr(value, "__self__", getattr(value, "__objclass__", None))
         label = f"native {value.__qualname__}"
         if not isinstance(owner, types.ModuleType | None) and type(owner).__name__ != "PyCapsule":
             return label, [owner]

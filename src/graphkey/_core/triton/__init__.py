@@ -1,1 +1,0 @@
-"""What Triton's output depends on. Inductor's keys hold it too."""

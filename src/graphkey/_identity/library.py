@@ -1,0 +1,134 @@
+"""Tells a library's own code from other code that has been put into it, however that is wrapped."""
+
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from graphkey._base.patches import unpatched
+from graphkey._identity import looking
+from graphkey._identity.code import cell_values, is_pythons_file, is_pythons_module, with_inner
+from graphkey._identity.reach import HOLDERS, NATIVE_FUNCTIONS
+
+_MOST_OBJECTS = 10_000
+_WRAPPERS = HOLDERS | {functools.partialmethod: ("func", "args", "keywords")}
+_CONTAINERS = (tuple, list, dict)
+# Python's other callable objects, such as a `Mock`, do whatever they have been set up to do.
+_INERT_MODULES = frozenset(
+    "builtins collections.abc enum operator _operator types typing weakref".split()
+)
+
+
+class Library:
+    """A runtime derives from it, to say where its code is."""
+
+    state: frozenset[str] = frozenset()  # the members of its classes that it fills as it goes
+
+    def __init__(self) -> None:
+        self._named_classes: dict[int, type] = {}  # its own and Python's, as far as they were met
+
+    def is_own_file(self, file: str) -> bool:
+        raise NotImplementedError
+
+    def is_own_module(self, name: str) -> bool:
+        raise NotImplementedError
+
+    def code_in(self, value: Any) -> Iterable[Any]:
+        """What one of its own callable objects wraps."""
+        return ()
+
+    def has_generated(self, function: types.FunctionType) -> bool:
+        """Whether a function that `exec` made outside any module is known to be its own."""
+        return False
+
+    def is_foreign(self, value: Any) -> bool:
+        return bool(self.foreign_in(value))
+
+    def foreign_in(self, value: Any) -> list[Any]:
+        """The functions, classes and callable objects in it that are not the library's or Python's.
+
+        What is not known to be theirs counts as foreign, and so does a value that is too large.
+        """
+        if self._is_plainly_own(value):
+            return []
+        found, waiting, seen = [], [value], {id(value)}
+        for each in waiting:
+            if (parts := self.parts_if_own(each)) is None:
+                found.append(each)
+                continue
+            new = {id(part): part for part in parts if not self._is_plainly_own(part)}
+            new = {number: part for number, part in new.items() if number not in seen}
+            seen.update(new)
+            waiting += new.values()
+            if len(seen) > _MOST_OBJECTS:
+                return [value]
+        return found
+
+    def parts_if_own(self, value: Any) -> Iterable[Any] | None:
+        """None if the value itself is foreign."""
+        kind = type(value)
+        if kind is types.FunctionType:
+            return self._of_a_function(unpatched(value))
+        if kind in _CONTAINERS:
+            return list(value.values() if kind is dict else value)
+        if kind is types.MethodType:
+            return self._of_a_method(value)
+        if kind in _WRAPPERS:  # whose attributes are plain fields
+            return [getattr(value, name) for name in _WRAPPERS[kind]]
+        if looking.is_a_class(value):
+            return self._of_a_class(value)
+        if not callable(value):
+            return ()
+        home = looking.name_of(kind)[0].removeprefix("pybind11_")
+        if kind in NATIVE_FUNCTIONS or home.startswith("_cython_"):
+            return self._of_a_native_function(value)
+        if self.is_own_module(home):
+            return self.code_in(value)
+        return () if home in _INERT_MODULES else None
+
+    def _is_plainly_own(self, value: Any) -> bool:
+        """The commonest cases, quickly."""
+        if type(value) is types.FunctionType:
+            return not value.__closure__ and self.is_own_file(value.__code__.co_filename)
+        return id(value) in self._named_classes
+
+    def is_known_module(self, module: str) -> bool:
+        return self.is_own_module(module) or is_pythons_module(module)
+
+    def _of_a_function(self, function: Any) -> Iterable[Any] | None:
+        if type(function) is not types.FunctionType:  # graphkey has patched a class, say
+            return [function]
+        file, scope = function.__code__.co_filename, function.__globals__
+        home = scope.get("__name__")
+        if self.is_own_file(file) or (type(home) is str and self.is_own_module(home)):
+            is_generated = file.startswith("<")
+            if is_generated or self.is_own_file(file) or scope.get("__file__") == file:
+                return filter(callable, cell_values(function))
+        if is_pythons_file(file) or (type(home) is str and home.startswith("namedtuple_")):
+            return cell_values(function)  # a decorator may keep its functions in a table
+        if file.startswith("<") and self.has_generated(function):
+            named = (name for code in with_inner(function.__code__) for name in code.co_names)
+            wrapped = vars(function).get("__wrapped__")
+            return filter(callable, [*map(scope.get, named), *cell_values(function), wrapped])
+        return None
+
+    def _of_a_method(self, method: Any) -> Iterable[Any]:
+        owner = method.__self__
+        return [method.__func__, owner if callable(owner) else type(owner)]
+
+    def _of_a_class(self, kind: type) -> Iterable[Any] | None:
+        home = looking.name_of(kind)[0].removeprefix("pybind11_")
+        if not self.is_known_module(home):
+            return None
+        if home == "builtins" or looking.is_in_its_module(kind):
+            self._named_classes[id(kind)] = kind
+            return ()
+        members = (v for name, v in looking.members_of(kind).items() if name not in self.state)
+        code = (each for each in members if callable(each) or type(each) in _WRAPPERS)
+        return [*looking.bases_of(kind)[1:], *code]
+
+    def _of_a_native_function(self, function: Any) -> Iterable[Any] | None:
+        home = getattr(function, "__module__", None)  # whose class is native too
+        if type(home) is str and not self.is_known_module(home):
+            return None
+        return [getattr(function, "__self__", None)]

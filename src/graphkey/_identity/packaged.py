@@ -1,0 +1,174 @@
+"""Installed code by its files' content, so that it does not have to be understood.
+
+A program can still set a variable of such a package, or put a function of its own there. So all
+that the code names is looked up too, as far as that is plain data or more code.
+"""
+
+import ctypes
+import enum
+import functools
+import os
+import sys
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from graphkey._base.digest import file_digest, hex_digest
+from graphkey._base.errors import UncacheableError
+from graphkey._identity import looking
+from graphkey._identity.code import cell_values, with_inner
+from graphkey._identity.installed import is_installed, package_digest
+from graphkey._identity.library import Library
+from graphkey._identity.reach import LITERALS
+
+_MOST_OBJECTS = 200_000
+_ABSENT = object()
+_C_FUNCTION = vars(ctypes)["_CFuncPtr"]
+_OF_ITS_PLACE = ("__file__", "__path__", "__cached__", "__spec__", "__loader__", "__builtins__")
+
+
+class _Watched(NamedTuple):
+    """A place that the code names, and what was there."""
+
+    holder: Mapping[Any, Any]
+    name: Any
+    value: Any
+
+
+class Packaged:
+    """Some installed functions, classes and objects that have been handed to a library."""
+
+    def __init__(self, roots: list[Any], library: Library, is_data: Callable[[Any], bool]) -> None:
+        """`is_data` says which values, such as arrays, the caller wants among the `others`."""
+        self.others: list[Any] = []  # what it reaches that is not installed, for the caller to read
+        self._library, self._is_data = library, is_data
+        self._watched: list[_Watched] = []
+        self._lines: list[object] = []
+        self._waiting: list[tuple[Any, frozenset[Any]]] = []
+        self._seen: dict[tuple[int, int], object] = {}
+        self._roots = roots
+
+        packages = sorted({looking.home_of(each).partition(".")[0] for each in roots})
+        self._lines += [_package_digest(name) for name in packages]
+        for each in roots:
+            self._follow(each, frozenset())
+            self._open_methods(each)
+        for value, names in self._waiting:
+            self._open(value, names)
+        self.digest = hex_digest(ascii(self._lines).encode())
+
+    def is_still(self, roots: list[Any]) -> bool:
+        """Whether it would be the same if it were made again, of these."""
+        same_roots = [*map(id, roots)] == [*map(id, self._roots)]
+        return same_roots and all(w.holder.get(w.name, _ABSENT) is w.value for w in self._watched)
+
+    def _follow(self, value: Any, names: frozenset[Any]) -> None:
+        """`names` are those in the code that has met the value, and which it may look up in it."""
+        if type(value) in LITERALS:
+            is_a_place = type(value) is str and is_installed(value)  # which differs by machine
+            self._lines.append(os.path.basename(value) if is_a_place else value)
+        elif looking.is_a(value, enum.Enum):
+            self._lines.append(looking.attributes_of(value).get("_name_"))
+        elif (place := (id(value), 0 if _has_own_names(value) else id(names))) not in self._seen:
+            if len(self._seen) > _MOST_OBJECTS:
+                raise UncacheableError("an installed extension reaches too many objects")
+            self._seen[place] = value, names
+            self._waiting.append((value, names))
+
+    def _open(self, value: Any, names: frozenset[Any]) -> None:
+        kind = type(value)
+        if kind is tuple:
+            for item in value:
+                self._follow(item, names)
+        elif kind is dict:
+            self._look_up(value, names)
+        elif self._is_data(value):
+            self.others.append(value)
+        elif looking.is_a(value, types.ModuleType):
+            self._look_up(looking.attributes_of(value) if self._is_foreign(value) else {}, names)
+        elif not callable(value):
+            self._open_object(value, names)
+        elif (parts := self._library.parts_if_own(value)) is not None:
+            self._lines.append(_name(value))
+            for part in parts:
+                self._follow(part, names)
+        elif looking.is_a(value, _C_FUNCTION):  # native code of some package's
+            self._lines.append("a C function")
+        elif not is_packaged(value):
+            self.others.append(value)
+        elif kind is types.FunctionType:
+            self._open_function(value)
+        else:
+            self._open_object(value, names)
+
+    def _open_function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        self._lines.append((_file_digest(code.co_filename), code.co_qualname, code.co_firstlineno))
+        names = _names_in(code)
+        self._look_up(function.__globals__, names)
+        for part in (*cell_values(function), function.__defaults__):
+            self._follow(part, names)
+
+    def _open_object(self, value: Any, names: frozenset[Any]) -> None:
+        if not self._is_foreign(value):
+            return
+        self._lines.append(_name(value))
+        self._look_up(looking.attributes_of(value), names)
+
+    def _open_methods(self, root: Any) -> None:
+        """The library may call any of them."""
+        for base in looking.bases_of(root if looking.is_a_class(root) else type(root)):
+            if self._is_foreign(base):
+                members = looking.members_of(base)
+                self._look_up(members, frozenset(members.keys() - self._library.state))
+
+    def _look_up(self, holder: Mapping[Any, Any], names: frozenset[Any]) -> None:
+        for name in sorted(name for name in names if name in holder and name not in _OF_ITS_PLACE):
+            self._watched.append(_Watched(holder, name, holder[name]))
+            if type(holder[name]) in LITERALS:
+                self._lines.append(name)
+            self._follow(holder[name], names)
+
+    def _is_foreign(self, value: Any) -> bool:
+        return not self._library.is_known_module(looking.home_of(value))
+
+
+def is_packaged(value: Any) -> bool:
+    """Whether a function, a class or an object's class comes from an installed file."""
+    if type(value) is types.FunctionType:
+        return is_installed(value.__code__.co_filename)
+    return is_installed(_file_of(looking.home_of(value)))
+
+
+def _has_own_names(value: Any) -> bool:
+    return type(value) is types.FunctionType
+
+
+def _name(value: Any) -> str:
+    if type(value) in (types.FunctionType, types.BuiltinFunctionType):
+        return str(value.__qualname__)
+    return looking.name_of(value if looking.is_a_class(value) else type(value))[1]
+
+
+def _file_of(module: str) -> str:
+    return str(looking.attributes_of(sys.modules.get(module)).get("__file__"))
+
+
+@functools.lru_cache(maxsize=16384)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    """Its globals and attributes, and the texts that may be keys."""
+    inner = list(with_inner(code))
+    texts = [each for part in inner for each in part.co_consts if type(each) is str]
+    return frozenset([*texts, *(name for part in inner for name in part.co_names)])
+
+
+def _package_digest(name: str) -> str:
+    file = _file_of(name)
+    if os.path.basename(file) != "__init__.py":
+        return _file_digest(file)
+    return package_digest(os.path.dirname(file), (".py",), ("tests",))
+
+
+@functools.cache
+def _file_digest(file: str) -> str:
+    return file_digest(file) if os.path.isfile(file) else ""
