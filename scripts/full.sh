@@ -46,7 +46,7 @@ other_environments() {
   tests_in triton none tests/runtimes/triton
 
   echo "== The OpenVINO provider, as its wheel comes"
-  environment "$work/provider" . onnxruntime-openvino==1.24.1 pytest hypothesis
+  environment "$work/provider" '.[models]' onnxruntime-openvino==1.24.1 pytest hypothesis
   tests_in provider wheel tests/runtimes/onnxruntime/test_providers.py
 
   echo "== The OpenVINO provider, with the library that it needs to load what it saved"
@@ -55,17 +55,17 @@ other_environments() {
   LD_LIBRARY_PATH=$work/frontend/lib tests_in provider none tests/runtimes/onnxruntime/test_providers.py
 
   echo "== A plug-in provider"
-  environment "$work/plugin" . onnxruntime onnxruntime-qnn==2.7.0 onnx pytest hypothesis
+  environment "$work/plugin" '.[onnxruntime]' onnxruntime-qnn==2.7.0 pytest hypothesis
   tests_in plugin none tests/runtimes/onnxruntime/test_plugin_providers.py
 
   echo "== Node, with the same onnxruntime on both sides"
-  environment "$work/for-node" . onnxruntime==1.30.0 pytest hypothesis
+  environment "$work/for-node" '.[models]' onnxruntime==1.30.0 pytest hypothesis
   npm install --silent --ignore-scripts --prefix "$work/node" onnxruntime-node@1.30.0
   NODE_PATH=$work/node/node_modules tests_in for-node none tests/runtimes/onnxruntime/test_portable.py -k node
 
   echo "== The lowest versions that pyproject.toml allows"
   environment "$work/lowest" --resolution lowest-direct -r pyproject.toml \
-    --extra onnxruntime --extra openvino --extra iree --extra remote --extra cluster
+    --extra models --extra onnxruntime --extra openvino --extra iree --extra remote --extra cluster
   install "$work/lowest" . pytest pytest-xdist hypothesis
   tests_in lowest lowest -k 'not shared_model and not s3 and not 2_gb and not bench' \
     tests/models/{identity,formats} tests/tools/test_dedup.py tests/models/pieces/test_partition.py \
@@ -80,6 +80,13 @@ other_environments() {
     environment "$work/user" "graphkey[onnxruntime] @ $source"
     (cd "$work" && user/bin/graphkey --version && user/bin/python "$root/examples/quickstart.py" | grep 'hit:')
   done
+
+  echo "== Without any extra"
+  "$uv" venv -q --python "$root/.venv/bin/python" "$work/base" && install "$work/base" "$work"/dist/*.whl
+  test "$(du -sm --apparent-size "$work"/base/lib | cut -f 1)" -le 20
+  "$work/base/bin/graphkey" --help >/dev/null
+  GRAPHKEY_DIR=$work/base/cache "$work/base/bin/graphkey" cache stats >/dev/null
+  { "$work/base/bin/graphkey" hash README.md 2>&1 || true; } | grep -F 'graphkey[models]'
 }
 # Beside the main tests, which spend much of their time waiting.
 other_environments >"$work/others.log" 2>&1 &

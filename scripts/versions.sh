@@ -23,7 +23,7 @@ for wanted in "${claimed[@]}"; do
     *) tests=("tests/runtimes/$name") ;;
   esac
   python=$([ "$name" = jax ] && echo 3.12 || echo 3.11)
-  if ! uv venv -q --clear --python "$python" "$work/env" || ! uv pip install -q --python "$work/env" -e '.[remote]' "$wanted" 'ml-dtypes!=0.7.0' onnxruntime ninja pytest pytest-xdist hypothesis; then
+  if ! uv venv -q --clear --python "$python" "$work/env" || ! uv pip install -q --python "$work/env" -e '.[models,remote]' "$wanted" 'ml-dtypes!=0.7.0' onnxruntime ninja pytest pytest-xdist hypothesis; then
     echo "$wanted: FAILED, as it cannot be installed"
     status=1
   elif "$work/env/bin/python" -m compileall -q src && env -u PYTHONDONTWRITEBYTECODE "$work/env/bin/pytest" -q --slow -n auto --dist=worksteal "${tests[@]}" >"$work/log" 2>&1; then

@@ -75,12 +75,15 @@ _MODULES = {
     "partition": "_models.pieces.partitions",
     "subscribe": "_core.events",
 }
+_OF_MODEL_FILES = ("_models.pieces", "_runtimes", "_tools")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
         if name not in _MODULES:
             raise AttributeError(f"module 'graphkey' has no attribute {name!r}")
+        if _MODULES[name].startswith(_OF_MODEL_FILES):
+            importlib.import_module("graphkey._base.extras").require_models()
         globals()[name] = getattr(importlib.import_module(f"graphkey.{_MODULES[name]}"), name)
         return globals()[name]
 

@@ -1,9 +1,10 @@
 """`graphkey diff`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import graphkey
 from graphkey._base.errors import UsageError, one_line
 from graphkey._base.units import counted
 from graphkey._cli.flags import dim_flag, model_path, shape_flag
@@ -16,9 +17,10 @@ from graphkey._cli.output import (
     working,
 )
 from graphkey._cli.tools import write_text
-from graphkey._tools.diff.compare import DIFF_LEVELS, Diff
-from graphkey._tools.diff.compare import diff as compare
-from graphkey._tools.diff.ranking import folded
+from graphkey._models.identity.fingerprint import DIFF_LEVELS
+
+if TYPE_CHECKING:
+    from graphkey._tools.diff.compare import Diff
 
 _MOST_LISTED = 25
 
@@ -61,7 +63,7 @@ def diff(
     model        that, and the same in all else that a runtime can see
     """
     with working("Comparing"):
-        found = compare(old, new, inputs=_arrays(given) if given else None, **asked)
+        found = graphkey.diff(old, new, inputs=_arrays(given) if given else None, **asked)
     if page:
         write_text(found.html(), page)
     if as_json and page != "-":
@@ -77,7 +79,9 @@ def diff(
     return 0 if found.same and found.outputs_agree is not False else 1
 
 
-def _say_findings(found: Diff, *, everything: bool) -> None:
+def _say_findings(found: "Diff", *, everything: bool) -> None:
+    from graphkey._tools.diff.ranking import folded
+
     listed, minor = (found.findings, {}) if everything else folded(found.findings)
     shown = listed if everything else listed[:_MOST_LISTED]
     if found.findings:

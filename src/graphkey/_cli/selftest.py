@@ -1,9 +1,11 @@
 """`graphkey selftest`."""
 
 import platform
+from importlib.util import find_spec
 
 import click
 
+from graphkey._base.errors import UsageError
 from graphkey._base.hardware import cpu
 from graphkey._cli.output import json_flag, say, say_json, say_table, working
 from graphkey._version import __version__
@@ -17,6 +19,8 @@ from graphkey._version import __version__
 @json_flag
 def selftest(names: tuple[str, ...], programs: bool, as_json: bool) -> int:
     """Check each compiler and device here, in a cache of its own. Exits 1 if a check failed."""
+    if not find_spec("numpy"):
+        raise UsageError("selftest needs numpy. Install it.")
     from graphkey._selftest.selftest import CHECKS, selftest
 
     with working("Testing") as update:

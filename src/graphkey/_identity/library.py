@@ -1,6 +1,7 @@
 """Tells a library's own code from other code that has been put into it, however that is wrapped."""
 
 import functools
+import sys
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -79,11 +80,11 @@ class Library:
             return self._of_a_class(value)
         if not callable(value):
             return ()
-        home = looking.name_of(kind)[0].removeprefix("pybind11_")
-        if kind in NATIVE_FUNCTIONS or home.startswith("_cython_"):
-            return self._of_a_native_function(value)
+        home = looking.name_of(kind)[0]
         if self.is_own_module(home):
             return self.code_in(value)
+        if kind in NATIVE_FUNCTIONS or _has_no_module(kind):  # as the classes of binding tools
+            return self._of_a_native_function(value)
         return () if home in _INERT_MODULES else None
 
     def _is_plainly_own(self, value: Any) -> bool:
@@ -117,9 +118,9 @@ class Library:
         return [method.__func__, owner if callable(owner) else type(owner)]
 
     def _of_a_class(self, kind: type) -> Iterable[Any] | None:
-        home = looking.name_of(kind)[0].removeprefix("pybind11_")
+        home = looking.name_of(kind)[0]
         if not self.is_known_module(home):
-            return None
+            return () if _has_no_module(kind) else None
         if home == "builtins" or looking.is_in_its_module(kind):
             self._named_classes[id(kind)] = kind
             return ()
@@ -129,6 +130,19 @@ class Library:
 
     def _of_a_native_function(self, function: Any) -> Iterable[Any] | None:
         home = getattr(function, "__module__", None)  # whose class is native too
-        if type(home) is str and not self.is_known_module(home):
+        if type(home) is str and home in sys.modules and not self.is_known_module(home):
             return None
         return [getattr(function, "__self__", None)]
+
+
+def _has_no_module(kind: type) -> bool:
+    """A native class need not name its package. It holds no code that a program could edit."""
+    home = looking.name_of(kind)[0]
+    if home == "__main__" or is_pythons_module(home):
+        return False
+    if "__file__" in looking.attributes_of(sys.modules.get(home)):
+        return False
+    members = (
+        each for base in looking.bases_of(kind) for each in looking.members_of(base).values()
+    )
+    return not any(type(each) is types.FunctionType or type(each) in _WRAPPERS for each in members)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from graphkey._base.errors import UsageError
+from graphkey._base.extras import require_models
 from graphkey._base.paths import absolute
 from graphkey._base.plugins import Plugins
 from graphkey._models.formats.frontend import Frontend
@@ -26,6 +27,7 @@ DEFAULT_FORMAT = "onnx"
 
 
 def open_source(model: ModelLike, data_folder: str | None = None) -> Source:
+    require_models()
     if isinstance(model, str | os.PathLike):
         name = os.fsdecode(model)
         if name.startswith("hf://"):

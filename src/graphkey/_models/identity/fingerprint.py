@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 LEVELS = ("structure", "computation", "model")
+DIFF_LEVELS = (*LEVELS, "equivalence")  # which is proved, and has no digest
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -34,8 +33,6 @@ class _Numba(Library):
     state = STATE | {"key"}  # which is what a template is for, and no code of its own
 
     def is_own_module(self, name: str) -> bool:
-        if name.startswith("_") and name not in sys.modules:  # a native class omits the package
-            return any(n.startswith("numba.") and n.endswith(f".{name}") for n in list(sys.modules))
         return name.partition(".")[0] in ("numba", "llvmlite", "numpy")
 
     def is_own_file(self, file: str) -> bool:

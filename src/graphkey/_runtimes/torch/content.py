@@ -1,5 +1,6 @@
 """PyTorch's objects by what they hold, and which code is PyTorch's own."""
 
+import ctypes
 import os
 import sys
 import types
@@ -75,7 +76,8 @@ def tensor_digest(tensor: Any) -> str:
         raise UncacheableError(f"it holds a {type(tensor).__name__}, whose values cannot be read")
     with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
         dense = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
-        data = dense.reshape(-1).contiguous().view(torch.uint8).numpy()
+        flat = dense.reshape(-1).contiguous()
+        data = memoryview((ctypes.c_ubyte * flat.nbytes).from_address(flat.data_ptr()))
     return f"{tensor.dtype} {list(tensor.shape)} {tensor.device} {blake3(data).hexdigest()}"
 
 

@@ -12,7 +12,7 @@ from graphkey._models.formats.reading import identity_of
 from graphkey._models.formats.registry import open_source
 from graphkey._models.formats.source import ModelLike
 from graphkey._models.identity.digests import Identity
-from graphkey._models.identity.fingerprint import LEVELS, Fingerprint
+from graphkey._models.identity.fingerprint import DIFF_LEVELS, LEVELS, Fingerprint
 from graphkey._tools.diff.equivalence import equivalent
 from graphkey._tools.diff.findings import Comparison, Finding
 from graphkey._tools.diff.matching import Matching
@@ -23,7 +23,6 @@ from graphkey._tools.diff.wording import summary_lines
 if TYPE_CHECKING:
     from graphkey._tools.diff.running import Runs
 
-DIFF_LEVELS = (*LEVELS, "equivalence")
 _VERDICTS = {
     None: "different architectures",
     "structure": "same architecture, other weights",
