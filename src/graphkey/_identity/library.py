@@ -85,6 +85,8 @@ class Library:
             return self.code_in(value)
         if kind in NATIVE_FUNCTIONS or _has_no_module(kind):  # as the classes of binding tools
             return self._of_a_native_function(value)
+        if home == "contextlib":  # a context manager that serves as a decorator
+            return looking.attributes_of(value).values()
         return () if home in _INERT_MODULES else None
 
     def _is_plainly_own(self, value: Any) -> bool:

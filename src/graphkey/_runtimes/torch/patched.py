@@ -21,8 +21,12 @@ _COMPILER = tuple(
     _higher_order_ops""".split()
 )
 _OPERATORS = "_VF functional nn.functional _C._nn linalg _C._linalg fft special".split()
-# Torch has kernels of its own in Python for these. `Meta` gives shapes, which are in the key.
-_RUNS_ONLY_ON_REAL_TENSORS = re.compile(r"(Sparse(Csr)?|Quantized|Mkldnn)?(CPU|CUDA|XPU|MPS|Meta)")
+# The dispatch keys for which a kernel in Python leaves a trace as it is: those of real tensors, and
+# those for which torch has such kernels itself. `Meta` gives shapes, which are in the key.
+_HARMLESS_KEYS = re.compile(
+    r"(Sparse(Csr)?|Quantized|Mkldnn)?(CPU|CUDA|XPU|MPS|Meta)"
+    r"|FuncTorchDynamicLayerFrontMode|PythonTLSSnapshot"
+)
 _WRAPPERS = (staticmethod, classmethod, property, functools.partialmethod)
 # Torch's modules pass these packages' names on to each other, and direct mode adds one.
 _PASSED_ON = ("tqdm", "numpy", "filelock", "graphkey")
@@ -38,7 +42,7 @@ def has_patched_operators() -> bool:
 @functools.lru_cache(maxsize=1)
 def _has_kernels_for_tracing(implemented: frozenset[str]) -> bool:
     keys = (name.rpartition("/")[2] for name in implemented if name.startswith("aten/"))
-    return not all(map(_RUNS_ONLY_ON_REAL_TENSORS.fullmatch, keys))
+    return not all(map(_HARMLESS_KEYS.fullmatch, keys))
 
 
 def operator_table() -> str:
