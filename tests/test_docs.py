@@ -25,9 +25,12 @@ def examples(page):
     )
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
-)
+def tiered(page):
+    """The examples for a runtime's compiler take long."""
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in NEEDS))
+
+
+@pytest.mark.parametrize("page", [tiered(page) for page in PAGES if examples(page)])
 @pytest.mark.posix
 def test_the_examples_run(page, tmp_path):
     if needed := NEEDS.get(page.name):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.processes import ROOT, finish, spawn
 
+pytestmark = pytest.mark.slow
 # Each takes at least eight cases, and so every disguise.
 SIZES = {
     "onnxruntime": "--exports 17 --graphs 3 --operators 12",
@@ -23,9 +24,9 @@ MODES = "whole incremental separate both"
     ("runtime", "modes", "tools"),
     [
         ("onnxruntime", "whole both", ["dedup"]),
-        pytest.param("onnxruntime", "incremental separate", ["convert"], marks=pytest.mark.slow),
-        pytest.param("openvino", MODES, [], marks=pytest.mark.slow),
-        pytest.param("iree", MODES, [], marks=pytest.mark.slow),
+        ("onnxruntime", "incremental separate", ["convert"]),
+        ("openvino", MODES, []),
+        ("iree", MODES, []),
     ],
 )
 def test_the_cache_and_the_tools_agree_with_the_plain_runtime(runtime, modes, tools):
@@ -38,7 +39,6 @@ def test_the_cache_and_the_tools_agree_with_the_plain_runtime(runtime, modes, to
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak is for Linux")
 def test_a_short_soak_of_functions_that_call_each_other():
     pytest.importorskip("numba")

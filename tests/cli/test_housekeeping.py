@@ -1,5 +1,7 @@
 """`cache ls`, `show` and `rm`, and `bench`."""
 
+import pytest
+
 import graphkey
 from tests.support.models import layers, save, save_scaler, scaler
 from tests.support.processes import cli, cli_json, error_line
@@ -55,6 +57,7 @@ def test_rm_takes_a_key_a_model_or_a_listed_name_and_all_or_nothing(cache, tmp_p
     assert cache.compile(paths[0]).reason == "removed"
 
 
+@pytest.mark.slow
 def test_bench_measures_in_a_cache_of_its_own(tmp_path):
     path = save(layers(4, 512), tmp_path / "m.onnx")
     found = cli_json("bench", path, "--dim", "batch=1")
@@ -68,6 +71,7 @@ def test_bench_measures_in_a_cache_of_its_own(tmp_path):
     assert "unknown input" in error_line(cli("bench", path, "--shape", "q=1"))
 
 
+@pytest.mark.slow
 def test_bench_says_when_a_model_is_not_stored(tmp_path):
     option = f"optimized_model_filepath={tmp_path / 'saved.onnx'}"
     last = cli("bench", save_scaler(tmp_path), "--option", option).stdout.splitlines()[-1]

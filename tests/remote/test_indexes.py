@@ -61,6 +61,7 @@ def test_the_text_of_an_option_leaves_the_machine_only_as_a_digest(folder, tmp_p
 
 
 @pytest.mark.usefixtures("sent_from_here")
+@pytest.mark.slow
 def test_a_candidate_that_was_hit_outlasts_any_number_of_other_builds(folder, tmp_path):
     assert rounded(2, dir=tmp_path / "ci") == ("miss", 0)
     assert rounded(3, dir=tmp_path / "server") == ("hit", 0)

@@ -13,6 +13,7 @@ from tests.support.processes import ROOT, cli_json
 REMOTE_HIT = ("hit", "remote", 2)
 
 
+@pytest.mark.slow
 def test_pruning_goes_through_every_page_and_spares_what_is_not_ours(remote, machine, started):
     objects = Objects(remote, 20)
     foreign = [f"{layout.BLOBS}/mine", f"{layout.MANIFESTS}/README"]

@@ -128,6 +128,7 @@ def test_no_mutation_is_equivalent(change, model):
     assert not proved(model, graphkey.dedup(changed).to_bytes())
 
 
+@pytest.mark.slow
 def test_whatever_is_proved_after_a_random_rewiring_gives_the_same_bits():
     verdicts = []
     for seed in range(300):

@@ -149,6 +149,7 @@ def test_it_goes_on_past_a_dead_worker(last_of_its_kind, manifest, remote, tmp_p
 
 
 @pytest.mark.parametrize("lacking", ["scheduler", "worker"])
+@pytest.mark.slow
 def test_only_the_workers_need_graphkey(lacking, manifest, remote, tmp_path):
     without = site(tmp_path / "site", "import sys; sys.modules['graphkey'] = None\n")
     environments = {"scheduler": {}, "worker": {}} | {lacking: without}
@@ -162,6 +163,7 @@ def test_only_the_workers_need_graphkey(lacking, manifest, remote, tmp_path):
         assert {row.detail.partition(":")[0] for row in rows} == {"a worker cannot run graphkey"}
 
 
+@pytest.mark.slow
 def test_a_file_that_the_bucket_lost_fails_the_check_and_is_mended(manifest, remote, tmp_path):
     statuses(manifest)
     for blob in remote.glob("blobs/*"):

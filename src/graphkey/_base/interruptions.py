@@ -79,6 +79,8 @@ def interruptible(function: Callable[P, T]) -> Callable[P, T]:
 def _programs_handlers() -> Iterator[tuple[int, Handler]]:
     for number in _NUMBERS:
         handler = _signal.getsignal(number)
+        if type(handler) is _Carrier:  # a signal has cut its removal short
+            handler = handler.handler
         if callable(handler) and handler is not _signal.default_int_handler:
             yield number, handler
 

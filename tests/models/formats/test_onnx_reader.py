@@ -152,6 +152,7 @@ def test_hugging_faces_links_into_a_blob_folder_are_an_ordinary_layout(tmp_path,
         assert [cache.compile(snapshot / "model.onnx").outcome for _ in "12"] == ["miss", "hit"]
 
 
+@pytest.mark.slow
 def test_a_model_over_2_gb_takes_little_memory(tmp_path):
     size = 2_200_000_000
     with open(tmp_path / "big.bin", "wb") as file:

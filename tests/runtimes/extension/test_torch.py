@@ -28,6 +28,7 @@ print(torch.ops.seven.times(6), sorted(n for n in os.listdir(os.path.dirname(pat
 PRINTED = "42 ['build.ninja', 'main.cpp', 'main.o', 'seven.so']\n"
 
 
+@pytest.mark.slow
 def test_ranks_build_once_after_a_killed_builder_and_a_machine_with_no_tools_hits(
     tmp_path, monkeypatch
 ):

@@ -139,6 +139,7 @@ def test_settings_and_variables_and_the_compiler_are_keyed(monkeypatch, tmp_path
     assert len({key_of(program, options={"post_grad_custom_post_pass": p}) for p in passes}) == 2
 
 
+@pytest.mark.slow
 def test_the_key_is_the_same_whether_or_not_inductor_was_imported(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_MAX_AUTOTUNE", "1")
     path = saved(exported(lambda m, x: -x), tmp_path / "a.pt2")

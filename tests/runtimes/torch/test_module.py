@@ -58,6 +58,7 @@ def test_a_module_misses_and_a_fine_tune_hits_bound_to_its_own_tensors():
         fast(X)
 
 
+@pytest.mark.slow
 def test_writes_branches_guards_and_one_tensor_given_twice():
     class Busy(torch.nn.Module):
         def __init__(self):
@@ -99,6 +100,7 @@ def test_a_module_that_does_not_export_still_works(warnings_logged):
     assert len(warnings_logged()) == 1
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_module_works_and_says_why(tmp_path, cache):
     code = """
         import torch, graphkey.torch
@@ -111,6 +113,7 @@ def test_without_a_compiler_the_module_works_and_says_why(tmp_path, cache):
     assert counts(cache) == (0, 0, 1)
 
 
+@pytest.mark.slow
 def test_code_that_differs_from_eager_is_not_stored_or_used(cache):
     def miscompile(graph):
         for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):

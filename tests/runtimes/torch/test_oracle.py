@@ -27,6 +27,7 @@ def reports(folder, first, last, most):
     return [*map(json.loads, done.stdout.splitlines())]
 
 
+@pytest.mark.slow
 def test_no_change_to_what_a_program_reaches_gives_a_stale_start(tmp_path):
     for seed, reading in enumerate(UNGUARDED):
         (tmp_path / f"program_{seed}.py").write_text(source_of(seed, [reading]))

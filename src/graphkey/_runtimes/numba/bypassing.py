@@ -81,11 +81,12 @@ class _Kept:
             if head != self._head(data):
                 return None
             reduced, generator = pickle.loads(data)
+            made = self._of_numba.rebuild(cpu_target.target_context, reduced)
+            compiled.register(made, generator)
         except Exception:
             return None
-        self.loaded = self._of_numba.rebuild(cpu_target.target_context, reduced)
-        compiled.register(self.loaded, generator)
-        return self.loaded
+        self.loaded = made
+        return made
 
     def save(self, made: Any) -> None:
         if not self._of_numba.check_cachable(made) or compiled.called_by_pointer(made.library):

@@ -82,7 +82,8 @@ class Compiled(NamedTuple):
 def register(made: Any, generator: Any) -> None:
     """Do for loaded code what a compile does, and Numba's own loading leaves out."""
     context = cpu_target.target_context
-    made.library._reload_init.update(made.reload_init or ())
+    if hasattr(made.library, "_reload_init"):  # by which newer releases hand those on to callers
+        made.library._reload_init.update(made.reload_init or ())
     context.codegen()._rtlinker._defined.add(made.fndesc.mangled_name)
     if generator:
         context.insert_generator(generator.argtypes[0], generator, [made.library])
