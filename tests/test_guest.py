@@ -1,5 +1,6 @@
 """graphkey runs in someone else's process, which must not be able to tell."""
 
+import os
 import sys
 
 import pytest
@@ -155,3 +156,22 @@ def test_a_program_that_can_import_nothing_more_still_starts(
         start(sys.argv[2])"""
     printed = python(code, first, second).stdout.split()
     assert printed == ["hit", "2.0"] * started_before + ["bypass", "3.0"]
+
+
+def test_a_program_is_recorded_and_warmed_without_the_extra_for_model_files(tmp_path):
+    pytest.importorskip("tvm_ffi")
+    hidden = ["onnx", "onnx_ir", "ml_dtypes", "google", "torch"]
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys; sys.modules.update(dict.fromkeys({hidden}))"
+    )
+    (tmp_path / "a.c").write_text("int a;")
+    env = {
+        "PYTHONPATH": str(tmp_path),
+        "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
+    }
+    code = "import tvm_ffi.cpp; tvm_ffi.cpp.build('a', sources=['a.c'], build_directory='build')"
+    run_events(tmp_path, "-c", code, flags=["--record", "warm.toml"], env=env)
+    env["GRAPHKEY_DIR"] = str(tmp_path / "new")
+    assert cli("warm", tmp_path / "warm.toml", env=env).returncode == 0
+    assert outcomes(run_events(tmp_path, "-c", code, env=env)[1]) == ["hit"]
+    assert "graphkey[models]" in cli("hash", save_scaler(tmp_path), env=env).stderr

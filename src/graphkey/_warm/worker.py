@@ -24,7 +24,7 @@ from graphkey._core.jit import find_jit
 from graphkey._core.outcome import Outcome, Reason
 from graphkey._core.start import start
 from graphkey._models.backends.registry import find_backend
-from graphkey._models.pieces.incremental import entry_keys
+from graphkey._models.pieces.keys import entry_keys
 from graphkey._remote.tier import Remote
 from graphkey._store.entries import Entry, Store
 

@@ -28,17 +28,17 @@ from graphkey._models.caching.proof import differs_from_whole
 from graphkey._models.caching.result import Result
 from graphkey._models.caching.served import Served
 from graphkey._models.caching.snapshot import Snapshot
+from graphkey._models.pieces.keys import PIECE
 from graphkey._models.pieces.limits import KeepWhole
 from graphkey._models.pieces.plan import Mode, PieceModel, Plan, plan_pieces
 from graphkey._models.pieces.runner import PieceRunner
 
-__all__ = ["InPieces", "KeepWhole", "Mode", "entry_keys"]
+__all__ = ["InPieces", "KeepWhole", "Mode"]
 
 # Each compiler uses several cores itself, but not all of the time.
 _MAX_COMPILES_AT_ONCE = 4
 # Some runtimes start a pool of threads for each model. Only this many pieces get one.
 _PIECES_WITH_THREADS = 2
-_PIECE = "piece "
 
 
 class _PieceJob(UnloadedJob):
@@ -153,7 +153,7 @@ class InPieces(UnloadedJob):
             outcome, reason = "bypass", f"{reason}; {bypassed[0]}"
         tiers = {ended.tier for ended in starts}
         verdicts = {ended.verified for ended in starts}
-        keys = {f"{_PIECE}{index}": str(each.outcome.key) for index, each in enumerate(pieces)}
+        keys = {f"{PIECE}{index}": str(each.outcome.key) for index, each in enumerate(pieces)}
         return Result(
             outcome,
             reason,
@@ -167,9 +167,3 @@ class InPieces(UnloadedJob):
             pieces_built=built,
             verified=False if False in verdicts else None if None in verdicts else True,
         )
-
-
-def entry_keys(key: Key) -> list[str]:
-    """The keys of the entries behind a result's key: those of its pieces, or else itself."""
-    pieces = [text for name, text in key.components.items() if name.startswith(_PIECE)]
-    return list(dict.fromkeys(pieces)) or [key]
