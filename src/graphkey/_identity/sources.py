@@ -4,7 +4,6 @@ import os
 import sys
 import types
 
-from graphkey._base.blob import Stamp
 from graphkey._base.digest import hex_digest
 from graphkey._base.errors import UncacheableError
 from graphkey._base.program import began_ns
@@ -31,11 +30,13 @@ def loaded_source(except_in: tuple[str, ...] = ()) -> str:
 
 def _state(file: str) -> object:
     try:
-        stamp = Stamp.of(os.stat(file))
-        if stamp.ctime_ns > began_ns():
+        status = os.stat(file)
+        # An installer that links a file into one more environment changes its ctime.
+        is_linked = status.st_nlink > 1
+        if (status.st_mtime_ns if is_linked else status.st_ctime_ns) > began_ns():
             raise UncacheableError(f"{os.path.basename(file)} changed while the program ran")
-        if is_installed(file):
-            return stamp[2:]  # a container gives its files other inodes at each start
+        if is_installed(file) and not is_linked:
+            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
         with open(file, "rb") as opened:
             return hex_digest(opened.read())
     except NotADirectoryError:  # it is in an archive

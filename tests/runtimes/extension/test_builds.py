@@ -290,7 +290,5 @@ except RuntimeError as error: seen.append("absent" in str(error))
 
 
 def test_common_flags_hit(tmp_path):
-    code = (
-        "source(1); seen += [built('-ggdb', '-gdwarf-4', '-fno-schedule-insns')[1] for _ in '12']"
-    )
+    code = "source(1); seen += [built('-ggdb', '-gdwarf-4', '-fno-schedule-insns', link=['-Wl,-soname=made.so'])[1] for _ in '12']"
     assert steps(tmp_path, code) == ["miss", "hit"]

@@ -200,6 +200,9 @@ print(njit(lambda x: x + 1)(1))
 
 OWN_CACHE = """
 import consts, time
+@njit
+def with_objects():
+    with numba.objmode(): len([])
 @njit(cache=True)
 def rate():
     %s
@@ -214,8 +217,10 @@ print(rate(), len(rate.stats.cache_hits))
         ("pass", {"GRAPHKEY_DISABLE": "1"}),
         ("pass", {"GRAPHKEY_DIR": "/dev/null/cache"}),
         ("with numba.objmode(): time.sleep(0)", {}),
+        ("with numba.objmode(): len([])", {}),
+        ("with_objects()", {}),
     ],
-    ids=["disabled", "no folder", "object mode"],
+    ids=["disabled", "no folder", "no key", "object mode", "a callee in object mode"],
 )
 def test_a_bypass_is_never_stale_and_compiles_only_after_a_change(line, env, tmp_path):
     (tmp_path / "program.py").write_text(HEAD + OWN_CACHE % line)

@@ -49,7 +49,7 @@ def _ask(command: Command, compilers: list[str], places: Places, made: Collectio
     programs = [words[0] for words in runs]
     if os.path.basename(programs[-1]) == "collect2":  # which looks for the linker by itself
         programs += said(*start, *arguments, "-print-prog-name=ld", folder=places.build)[-1:]
-    own = {*command.arguments, *command.inputs}
+    own = _own_words(command, made)
     words = [_keyed(word, places, own) for run in runs for word in run[1:]]
     # The general identity has the variables that the programs read for themselves.
     general = toolchain(compilers[0], language="c")
@@ -58,7 +58,9 @@ def _ask(command: Command, compilers: list[str], places: Places, made: Collectio
     return Driver(identity, [preprocessor], runs[-1], _homes(programs))
 
 
-def _ask_nvcc(command: Command, compilers: list[str], places: Places, _: Collection[str]) -> Driver:
+def _ask_nvcc(
+    command: Command, compilers: list[str], places: Places, made: Collection[str]
+) -> Driver:
     asked = command.program, *command.arguments, "--dryrun", "-o", "graphkey-probe"
     lines = [line[3:] for line in said(*asked, folder=places.build) if line.startswith("#$ ")]
     steps = [line for line in lines if not _SETS_A_VARIABLE.match(line)]
@@ -68,7 +70,7 @@ def _ask_nvcc(command: Command, compilers: list[str], places: Places, _: Collect
     toolkits = [line.removeprefix("TOP=") for line in lines if line.startswith("TOP=")]
     preprocessors = [_preprocessor(run) for run in runs if _reads_the_source(run, command, places)]
     hosts = list(dict.fromkeys(run[0] for run in preprocessors)) or [runs[-1][0]]
-    own = {*command.arguments, *command.inputs}
+    own = _own_words(command, made)
     inside = (
         [[word.replace(toolkits[0], "") for word in run[1:]] for run in runs] if toolkits else runs
     )
@@ -87,6 +89,12 @@ def _reads_the_source(run: list[str], command: Command, places: Places) -> bool:
 def _preprocessor(run: list[str]) -> list[str]:
     at = run.index("-o")
     return [word for word in run[:at] + run[at + 2 :] if word not in ("-c", "-E")]
+
+
+def _own_words(command: Command, made: Collection[str]) -> set[str]:
+    """What the build itself names. GCC passes `-DNAME` on as two words."""
+    definitions = (word.removeprefix("-D") for word in command.arguments)
+    return {*command.arguments, *definitions, *command.inputs, *made}
 
 
 def _keyed(word: str, places: Places, own: Collection[str]) -> object:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 from graphkey._support.code import is_installed
 
-# Not all of /usr, as containers keep their projects in /usr/src.
-_OF_THE_SYSTEM = re.compile(r"(/usr(/local)?)?/(include|lib\w*)/|/usr/local/cuda[-.\d]*/")
-_SHARED_PREFIXES = ("", "/", "/usr", "/usr/local")
+_SHARED_PREFIXES = ("/", "/usr")
+# Not all of a prefix, as projects are kept in /usr/src, and beside a compiler in one's home.
+_IN_A_PREFIX = r"(?:include|lib\w*|targets|\w+(?:-\w+)?-linux-\w+)/"
+_OF_THE_SYSTEM = ("", "/usr", "/usr/local", r"/usr/local/cuda[-.\d]*")
 
 
 class Places:
@@ -64,12 +65,11 @@ class Installed:
     """Tells the files of the system, of Python, of packages and of compilers from a project's."""
 
     def __init__(self, compilers_homes: Iterable[str]) -> None:
-        homes = [*compilers_homes, os.environ.get("CUDA_HOME", ""), sysconfig.get_path("include")]
-        own = [os.path.normpath(each) for each in homes if each not in _SHARED_PREFIXES]
-        self._folders = tuple(each + os.sep for each in own)
+        homes = filter(None, [*compilers_homes, os.environ.get("CUDA_HOME")])
+        prefixes = [*_OF_THE_SYSTEM, *(re.escape(os.path.normpath(each)) for each in homes)]
+        pythons = re.escape(sysconfig.get_path("include"))
+        self._pattern = re.compile(f"(?:{'|'.join(prefixes)})/{_IN_A_PREFIX}|{pythons}/")
 
     def __contains__(self, path: str) -> bool:
         path = os.path.normpath(path) + os.sep
-        return (
-            is_installed(path) or path.startswith(self._folders) or bool(_OF_THE_SYSTEM.match(path))
-        )
+        return is_installed(path) or bool(self._pattern.match(path))

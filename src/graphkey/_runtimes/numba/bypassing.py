@@ -33,9 +33,9 @@ _KNOWN_BY_SOURCE = (types.FunctionType, types.ModuleType, type, *NATIVE_FUNCTION
 
 
 def compile_around(request: Request) -> Any:
-    kept = None
-    with contextlib.suppress(Exception):  # without a rough key there is no cache at all
-        kept = _kept_for(request)
+    if (kept := kept_for(request)) is None:
+        with contextlib.suppress(Exception):  # so that a caller's key can tell what changes later
+            _RoughReading().of(request.how, request.types)
     stand_in = StandIn(kept.load) if kept else StandIn()
     value = request.called_with(stand_in)  # if it fails it leaves no code, and Numba may go on
     history.uncached.add(request.function)
@@ -50,11 +50,16 @@ def compile_around(request: Request) -> Any:
     return value
 
 
-def _kept_for(request: Request) -> "_Kept | None":
-    reading, cache = _RoughReading(), request.own_cache
-    if not (cache and cache._enabled):
-        reading.of(request.how, request.types)  # so that a caller's can tell what changes later
-        return None
+def kept_for(request: Request) -> "Kept | None":
+    """None unless the program asks for Numba's cache, and there is a rough key."""
+    with contextlib.suppress(Exception):
+        if (cache := request.own_cache) and cache._enabled:
+            return _kept_in(cache, request)
+    return None
+
+
+def _kept_in(cache: Any, request: Request) -> "Kept | None":
+    reading = _RoughReading()
     components = key.code_of(reading, request) | key.context_of(reading, request)
     reading.check_reads_no_outside()
     if any(each.is_compiling for each in reading.own_dispatchers):
@@ -65,22 +70,23 @@ def _kept_for(request: Request) -> "_Kept | None":
     variant = program_name(), components["inputs"], components["target instructions"], closure[1]
     name = f"{cache._impl.filename_base}.graphkey-{hex_digest(ascii(variant).encode())[:16]}.nbc"
     rough_key = hex_digest(ascii((components, source)).encode())
-    return _Kept(cache._impl, Path(cache.cache_path, name), rough_key.encode())
+    return Kept(cache._impl, Path(cache.cache_path, name), rough_key.encode())
 
 
-class _Kept:
-    """A file that has a rough key, a digest of the rest, and then what Numba's cache would have."""
+class Kept:
+    """A file with a line of digests, a line that may say why it has no entry, and Numba's data."""
 
     def __init__(self, of_numba: Any, path: Path, rough_key: bytes) -> None:
         self._of_numba, self._path, self._rough_key = of_numba, path, rough_key
         self.loaded = None
 
+    def refusal(self) -> str:
+        """Why its last compile could not be stored as an entry. Empty if that was not tried."""
+        return self._read().partition(b"\n")[0].decode()
+
     def load(self) -> Any:
         try:
-            head, _, data = self._path.read_bytes().partition(b"\n")
-            if head != self._head(data):
-                return None
-            reduced, generator = pickle.loads(data)
+            reduced, generator = pickle.loads(self._read().partition(b"\n")[2])
             made = self._of_numba.rebuild(cpu_target.target_context, reduced)
             compiled.register(made, generator)
         except Exception:
@@ -88,17 +94,25 @@ class _Kept:
         self.loaded = made
         return made
 
-    def save(self, made: Any) -> None:
+    def save(self, made: Any, refusal: str = "") -> None:
         if not self._of_numba.check_cachable(made) or compiled.called_by_pointer(made.library):
             return
         with contextlib.suppress(Exception):
             data = serialize.dumps((self._of_numba.reduce(made), compiled.generator_of(made)))
+            body = b"%s\n%s" % (" ".join(refusal.split()).encode(), data)
             os.makedirs(self._path.parent, exist_ok=True)
             with whole_file(self._path, sync=False) as file:
-                file.write(self._head(data) + b"\n" + data)
+                file.write(b"%s\n%s" % (self._head(body), body))
 
-    def _head(self, data: bytes) -> bytes:
-        return b"%s %s" % (self._rough_key, hex_digest(data).encode())
+    def _read(self) -> bytes:
+        """Empty if it is absent, damaged or for another rough key."""
+        with contextlib.suppress(OSError):
+            head, _, body = self._path.read_bytes().partition(b"\n")
+            return body if head == self._head(body) else b""
+        return b""
+
+    def _head(self, body: bytes) -> bytes:
+        return b"%s %s" % (self._rough_key, hex_digest(body).encode())
 
 
 class _RoughReading(Reading):

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba.core.registry import cpu_target
 
-from graphkey._runtimes.numba import compiled, history, key, saving, warned
+from graphkey._runtimes.numba import bypassing, compiled, history, key, saving, warned
 from graphkey._runtimes.numba.history import Call, Overload, Work
 from graphkey._runtimes.numba.inspecting import inspectable
 from graphkey._runtimes.numba.reading import Reading
@@ -66,7 +66,9 @@ class CodeJob(_NumbaJob):
         return self._key
 
     def build(self, draft: Draft) -> Any:
-        work = Work()
+        kept, work = bypassing.kept_for(self._request), Work()
+        if kept and not self.cache.settings.refresh and (refusal := kept.refusal()):
+            raise UncacheableError(refusal)  # so the bypass loads what a compile would make again
         with warned.noted() as warnings:
             made = self._compile(draft, work)
         self._note(made, work.callees, warnings)
@@ -74,8 +76,10 @@ class CodeJob(_NumbaJob):
             self._check_key_still_holds()
             stored = Stored.of(self._call, made, work, warnings, self._reading)
             data = saving.dumps(stored, self._reading.objects)
-        except Exception:
+        except Exception as error:
             history.uncached.add(self._request.function)
+            if kept and len(history.settings_used) == 1:
+                _keep(kept, made, error)
             raise
         history.symbols[made.fndesc.mangled_name] = self._key
         (draft.folder / _CODE).write_bytes(data)
@@ -113,6 +117,13 @@ class CodeJob(_NumbaJob):
         texts = frozenset(each.text for each in warnings)
         history.note_compiled(Overload(self._call, self._settings, tuple(callees), texts), made)
         history.note_call(self._call)
+
+
+def _keep(kept: bypassing.Kept, made: Any, refusal: Exception) -> None:
+    try:
+        kept.save(made, str(refusal))
+    except Exception as error:  # Numba warns of what it cannot keep, and that may be an error
+        raise OwnError(error) from None
 
 
 class LoopJob(_NumbaJob):

@@ -58,25 +58,22 @@ def noted() -> Iterator[list[Warned]]:
 
 def without_paths(found: list[Warned], objects: list[Any]) -> list[Warned]:
     """The files of the functions among the `objects`, and Numba's folder, become numbers."""
-    marks = _marks(objects) if found else []
-    stored = []
-    for category, text, file, line in found:
-        for path, mark in marks:
-            text, file = text.replace(path, mark), file.replace(path, mark)
-        stored.append(
-            Warned(category, text, file if "\0" in file else os.path.basename(file), line)
-        )
-    return stored
+    marked = _replaced(found, _marks(objects) if found else [])
+    return [w if "\0" in w.file else w._replace(file=os.path.basename(w.file)) for w in marked]
 
 
 def with_paths(stored: list[Warned], objects: list[Any]) -> list[Warned]:
     marks = _marks(objects) if stored else []
-    found = []
-    for category, text, file, line in stored:
-        for path, mark in marks:
-            text, file = text.replace(mark, path), file.replace(mark, path)
-        found.append(Warned(category, text, file, line))
-    return found
+    return _replaced(stored, [(mark, path) for path, mark in marks])
+
+
+def _replaced(given: list[Warned], pairs: list[tuple[str, str]]) -> list[Warned]:
+    changed = []
+    for category, text, file, line in given:
+        for old, new in pairs:
+            text, file = text.replace(old, new), file.replace(old, new)
+        changed.append(Warned(category, text, file, line))
+    return changed
 
 
 def repeat(found: list[Warned]) -> None:
