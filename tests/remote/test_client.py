@@ -101,7 +101,8 @@ def test_a_start_does_not_wait_for_the_other_entries_of_its_program(before, fold
         def do_GET(self):
             if self.path.rpartition("/")[2] in stalled:
                 self.server.closing.wait()
-            super().do_GET()
+            else:
+                super().do_GET()
 
         def translate_path(self, path):
             return f"{folder.parent}{path}"
