@@ -91,7 +91,7 @@ def _surroundings() -> dict[str, str]:
     for name, value in _settings().items():
         if value not in _HARMLESS and _SHOWS_THE_COMPILE.fullmatch(name):
             raise UncacheableError(f"Numba's setting {name} asks for a real compile")
-    if event._registered.get("numba:run_pass"):
+    if event._registered["numba:run_pass"]:
         raise UncacheableError("the program listens to the compiler's passes")
     triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     target = {"system": triple, "cpu": name, "instructions": hex_digest(features.encode())}

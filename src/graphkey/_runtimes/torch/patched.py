@@ -31,7 +31,7 @@ _WRAPPERS = (staticmethod, classmethod, property, functools.partialmethod)
 # Torch's modules pass these packages' names on to each other, and direct mode adds one.
 _PASSED_ON = ("tqdm", "numpy", "filelock", "graphkey")
 # Dynamo leaves these in the module of a function that it has compiled, such as `torch.cond`'s.
-_DYNAMOS_GLOBALS = ("__compiled_fn_", "__resume_at_")
+_DYNAMOS_GLOBAL = re.compile(r"__\w+(?<!__)")
 _SETTINGS = (".config", ".config_comms")  # which are keyed by their values
 
 
@@ -113,7 +113,7 @@ def _doubtful_members(namespace: dict[str, Any]) -> list[tuple[str, Any]]:
         is_plain = kind is types.FunctionType and not value.__closure__
         if is_plain and value.__code__.co_filename.startswith(TORCH_FOLDER):
             continue
-        if (callable(value) or kind in _WRAPPERS) and not name.startswith(_DYNAMOS_GLOBALS):
+        if (callable(value) or kind in _WRAPPERS) and not _DYNAMOS_GLOBAL.fullmatch(name):
             is_a_wrapper = kind in (functools.partial, functools.partialmethod)
             found += [(name, value)] if is_a_wrapper or LIBRARY.is_foreign(value) else []
     return found
