@@ -111,7 +111,6 @@ PATCHES = Patches(
     Patch(_CORE + "ccallback", "CFunc.enable_caching", _enable_own_cache),
     Patch(_UFUNC + "wrappers", "GufWrapperCache", _own_loop_cache),
     Patch(_CORE + "serialize", "dumps", embedding.dumps),
-    Patch(_CORE + "ccallback", "CFunc.inspect_llvm", inspecting.of_a_callback),
     *(
         Patch(_CORE + "dispatcher", f"Dispatcher.{name}", inspecting.of_a_dispatcher)
         for name in inspecting.METHODS

@@ -14,7 +14,7 @@ METHODS = """inspect_llvm inspect_asm inspect_types inspect_cfg inspect_disasm_c
 
 
 def inspectable(made: Any, owner: Any) -> Any:
-    """The result of a load, whose metadata and annotation come from a compile when read."""
+    """The result of a load, in which whatever only inspection reads comes from a compile."""
     if not hasattr(owner, "_compiler"):
         return made
     owned, signature = weakref.ref(owner), made.signature
@@ -23,6 +23,13 @@ def inspectable(made: Any, owner: Any) -> Any:
     def real() -> Any:
         return _compiled(owned(), signature)
 
+    in_use = made.fndesc.mangled_name
+
+    def text(method: str) -> Any:
+        return _renamed(getattr(real().library, method)(), real().fndesc.mangled_name, in_use)
+
+    for method in ("get_llvm_str", "get_asm_str"):
+        setattr(made.library, method, functools.partial(text, method))
     return made._replace(metadata=_Metadata(real), type_annotation=_Annotation(real))
 
 
@@ -32,6 +39,12 @@ class _Metadata(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return self._real().metadata[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._real().metadata
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
 
 class _Annotation:
@@ -62,14 +75,6 @@ def of_a_dispatcher(plain: Any, dispatcher: Any, /, *arguments: Any, **named: An
     for types, made in loaded.items():
         shown = _renamed(shown, real[types].fndesc.mangled_name, made.fndesc.mangled_name)
     return shown
-
-
-def of_a_callback(plain: Any, callback: Any) -> Any:
-    if callback._library not in history.loaded:
-        return plain(callback)
-    real = _compiled(callback, callback._sig)
-    in_use = callback.native_name.removeprefix("cfunc.")
-    return _renamed(real.library.get_llvm_str(), real.fndesc.mangled_name, in_use)
 
 
 def _compiled(owner: Any, signature: Any) -> Any:
