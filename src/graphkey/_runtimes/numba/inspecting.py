@@ -1,13 +1,13 @@
 """Stored code lacks what Numba's inspection shows, so a program that asks gets a real compile."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 
 from graphkey._runtimes.numba import history
+from graphkey._runtimes.numba.request import compiler_of
 
 METHODS = """inspect_llvm inspect_asm inspect_types inspect_cfg inspect_disasm_cfg get_metadata
     get_annotation_info parallel_diagnostics""".split()
@@ -15,13 +15,13 @@ METHODS = """inspect_llvm inspect_asm inspect_types inspect_cfg inspect_disasm_c
 
 def inspectable(made: Any, owner: Any) -> Any:
     """The result of a load, in which whatever only inspection reads comes from a compile."""
-    if not hasattr(owner, "_compiler"):
+    if (compiler := compiler_of(owner)) is None:
         return made
-    owned, signature = weakref.ref(owner), made.signature
+    signature = made.signature
 
     @functools.cache
     def real() -> Any:
-        return _compiled(owned(), signature)
+        return _compiled(compiler, signature)
 
     in_use = made.fndesc.mangled_name
 
@@ -64,7 +64,8 @@ def of_a_dispatcher(plain: Any, dispatcher: Any, /, *arguments: Any, **named: An
     with global_compiler_lock:
         had = dispatcher.overloads.items()
         loaded = {types: made for types, made in had if made.library in history.loaded}
-        real = {types: _compiled(dispatcher, made.signature) for types, made in loaded.items()}
+        compiler = compiler_of(dispatcher)
+        real = {types: _compiled(compiler, made.signature) for types, made in loaded.items()}
         for types, made in loaded.items():
             real[types].metadata.update(made.metadata or {})  # which has the timers
         try:
@@ -77,9 +78,9 @@ def of_a_dispatcher(plain: Any, dispatcher: Any, /, *arguments: Any, **named: An
     return shown
 
 
-def _compiled(owner: Any, signature: Any) -> Any:
+def _compiled(compiler: Any, signature: Any) -> Any:
     with global_compiler_lock:
-        return owner._compiler.compile(signature.args, signature.return_type)
+        return compiler.compile(signature.args, signature.return_type)
 
 
 def _renamed(shown: Any, symbol: str, in_use: str) -> Any:

@@ -20,7 +20,7 @@ from numba.stencils.stencil import StencilFunc
 
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.embedding import is_found_by_name, portable_name
-from graphkey._runtimes.numba.request import declared
+from graphkey._runtimes.numba.request import compiler_of, declared
 from graphkey._support import hex_digest
 from graphkey._support.code import Opened, is_packaged, is_pythons_file, with_inner
 from graphkey.plugin import UncacheableError
@@ -158,7 +158,7 @@ class Reading(Reach):
         is_known = value.py_func in history.first_seen or self._is_installed(value.py_func)
         if value.overloads and not is_known:
             raise UncacheableError(f"`{value.__name__}` was compiled without the cache")
-        how = [value.targetoptions, declared(value.locals), value._compiler.pipeline_class]
+        how = [value.targetoptions, declared(value.locals), compiler_of(value).pipeline_class]
         return "dispatcher", [value.py_func, *how]
 
     def _type(self, value: Any) -> Opened:

@@ -50,18 +50,26 @@ class Request(NamedTuple):
 
     def answered_by(self, load: Callable[[], Any]) -> Any:
         """Numba installs what `load` gives, and counts it as the program has a right to expect."""
-        if self.own_cache or not hasattr(self.owner, "_compiler"):
+        if self.own_cache or compiler_of(self.owner) is None:
             return self.called_with(StandIn(load))
 
         def in_place_of_the_compile(*_: Any) -> Any:
             return inserted(load())
 
-        with _replaced(self.owner, "_compiler", _Compiler(in_place_of_the_compile)):
+        stand_in = _Compiler(in_place_of_the_compile, compiler_of(self.owner))
+        with _replaced(self.owner, "_compiler", stand_in):
             return self.call()
 
 
 class _Compiler(NamedTuple):
     compile: Callable[..., Any]
+    real: Any
+
+
+def compiler_of(owner: Any) -> Any:
+    """Numba's, also during a load. None for the dispatcher of a ufunc."""
+    compiler = getattr(owner, "_compiler", None)
+    return compiler.real if type(compiler) is _Compiler else compiler
 
 
 def declared(variables: dict[str, Any]) -> list[Any]:
