@@ -45,7 +45,12 @@ def code_of(reading: Reading, request: Request) -> dict[str, str]:
 
 def context_of(reading: Reading, request: Request) -> dict[str, str]:
     """The other components."""
-    states = [_state_of(each, reading, request.owner) for each in reading.dispatchers]
+    settings = settings_digest()
+    passes_flags = any(each.targetoptions.get("fastmath") for each in reading.dispatchers)
+    states = [
+        _state_of(each, request.owner, settings, passes_flags=passes_flags)
+        for each in reading.dispatchers
+    ]
     return {
         "inputs": type(reading)().of(request.types),
         "callees": hex_digest(ascii((states, history.inherited_flags())).encode()),
@@ -53,11 +58,10 @@ def context_of(reading: Reading, request: Request) -> dict[str, str]:
     }
 
 
-def _state_of(dispatcher: Any, reading: Reading, owner: Any) -> list[Any]:
+def _state_of(dispatcher: Any, owner: Any, settings: str, *, passes_flags: bool) -> list[Any]:
     """Numba links in the code that a callee has. This lists what a compile now would not make."""
     takes_flags = "fastmath" not in dispatcher.targetoptions and dispatcher is not owner
-    passes_flags = any(each.targetoptions.get("fastmath") for each in reading.dispatchers)
-    settings, state = settings_digest(), [dispatcher._can_compile]
+    state = [dispatcher._can_compile]
     for overload in history.overloads.get(dispatcher, []):
         _, sig, inherited = overload.call
         has_given_result = sigutils.normalize_signature(sig)[1] is not None
