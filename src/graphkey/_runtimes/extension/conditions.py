@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from graphkey._runtimes.extension import texts
 from graphkey._runtimes.extension.linking import Linked
-from graphkey._runtimes.extension.lookups import Lookups, listing_digest
+from graphkey._runtimes.extension.lookups import Lookups, listing_digest, names_of
 from graphkey._runtimes.extension.machine import Machine
 from graphkey._runtimes.extension.notes import Notes
 from graphkey._runtimes.extension.preprocessing import Preprocessed
@@ -147,7 +147,7 @@ def _lookups_of(passes: list[Preprocessed], probes: texts.Probes) -> Lookups:
     paths = probes.beside.union(*(each.beside for each in passes))
     # A header that the compiler includes unasked has no directive.
     opened = {path for each in passes for path in each.read}
-    names.update(path[len(f) :] for f in set(folders) for path in opened if path.startswith(f))
+    names |= names_of(opened, set(folders))
     return Lookups(list(dict.fromkeys(folders)), names, paths)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from graphkey._runtimes.extension.places import Places
@@ -32,7 +32,7 @@ class Lookups(NamedTuple):
         """Without what follows from the files that were `read`."""
         return [
             [places.written(folder) for folder in self.folders],
-            sorted(self.names - _names_of(read, self.folders)),
+            sorted(self.names - names_of(read, self.folders)),
             sorted(places.written(path) for path in self.paths if path not in read),
         ]
 
@@ -41,7 +41,7 @@ class Lookups(NamedTuple):
         folders, names, paths = written
         here = list(filter(None, map(places.here, folders)))
         return cls(
-            here, {*names, *_names_of(read, here)}, set(filter(None, map(places.here, paths)))
+            here, {*names, *names_of(read, here)}, set(filter(None, map(places.here, paths)))
         )
 
 
@@ -69,7 +69,8 @@ def _files_below(folder: str, seen: set[str]) -> Iterator[str]:
                 yield from _files_below(child.path, seen | {target})
 
 
-def _names_of(read: Collection[str], folders: list[str]) -> set[str]:
+def names_of(read: Collection[str], folders: Iterable[str]) -> set[str]:
+    """By which a search of these folders finds the files."""
     return {path[len(f) :] for f in folders for path in read if path.startswith(f)}
 
 
