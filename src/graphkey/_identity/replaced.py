@@ -68,10 +68,10 @@ class Replaced:
 
 def _imports(module: Mapping[str, Any], package: str) -> bool:
     """Whether its source does. A `Mock` is a program's all the same."""
+    if package in ("unittest", str(module.get("__name__")).partition(".")[0]):
+        return False
     statement = rf"(?m)^\s*(?:from|import) {re.escape(package)}\b"
-    is_another = package != str(module.get("__name__")).partition(".")[0]
-    is_named = bool(re.search(statement, _source(module.get("__file__"))))
-    return is_another and is_named and package != "unittest"
+    return bool(re.search(statement, _source(module.get("__file__"))))
 
 
 def _is_bound_by_the_library(name: str, value: Any, module: Mapping[str, Any]) -> bool:
