@@ -1,5 +1,6 @@
 """Runs the examples of the manual, each page in order in a folder of its own."""
 
+import ast
 import os
 import re
 import shutil
@@ -90,3 +91,15 @@ def test_every_name_for_plugins_is_in_a_guide():
 def test_the_onnx_example_misses_hits_and_notices_new_weights():
     lines = finish(spawn(ROOT / "examples" / "quickstart.py")).stdout
     assert re.findall(r"ms  (\w+):", lines) == ["miss", "hit", "hit", "miss"]
+
+
+def test_every_refusal_names_its_cause():
+    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "src").rglob("*.py")}
+    calls = [(path.name, node) for path, tree in trees.items() for node in ast.walk(tree)]
+    refusals = [
+        (name, node)
+        for name, node in calls
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "UncacheableError"
+    ]
+    assert len(refusals) > 100
+    assert [(name, node.lineno) for name, node in refusals if len(node.args) < 2] == []

@@ -8,8 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 import graphkey
-from graphkey import _support, plugin
+from graphkey import plugin
+from graphkey._base.settings import Settings
 from graphkey._cli import main
+from graphkey._core.process import ProcessCache
 from tests.support import pinned
 from tests.support.models import factor_of, save_scaler, scaler
 from tests.support.processes import ROOT
@@ -197,7 +199,7 @@ def test_an_index_leads_to_its_candidate(kept_in, cache_dir, monkeypatch):
         graphkey.Cache().import_bundle(stored / "bundle.tar")
     else:
         monkeypatch.setenv("GRAPHKEY_REMOTE", str(stored / "remote"))
-    cache = _support.ProcessCache.of(_support.Settings.load())
+    cache = ProcessCache.of(Settings.load())
     [(key, when)] = cache.candidates(plugin.Key({"trace of": "kept"}, {}))
     found = Path(cache.entry(key).file("artifact")).read_bytes()
     assert (when, found) == ({"sizes": [1, 2]}, b"found by an index\n")

@@ -25,7 +25,7 @@ from graphkey._base.units import parse_seconds, parse_size
 from graphkey._core.key import Key
 from graphkey._core.outcome import Outcome, OutcomeName, Reason, bypass
 from graphkey._core.process import ProcessCache
-from graphkey._core.report import import_costs, report
+from graphkey._core.report import import_cost, report
 from graphkey._core.start import start
 from graphkey._models.backends.registry import BACKENDS, find_backend
 from graphkey._models.backends.request import Request
@@ -392,4 +392,4 @@ def _in_pieces(incremental: bool, weights: str) -> bool:
     return incremental or weights == "separate"
 
 
-import_costs.append(time.perf_counter() - _importing_since)
+import_cost.unpaid_seconds += time.perf_counter() - _importing_since

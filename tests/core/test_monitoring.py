@@ -113,7 +113,7 @@ def clock(monkeypatch):
     """Time passes only when a test says so."""
     now = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(report, "import_costs", [])
+    monkeypatch.setattr(report.import_cost, "unpaid_seconds", 0.0)
     return lambda seconds: now.__setitem__(0, now[0] + seconds)
 
 
@@ -129,7 +129,7 @@ def test_the_time_saved_is_a_plain_start_less_the_hit_its_load_and_the_import(
     monkeypatch.setattr(backend, "compile_natively", taking(10, backend.compile_natively))
     monkeypatch.setattr(backend, "import_mapped", taking(2, backend.import_mapped))
     assert cache.compile(scaler(), "openvino").seconds_saved == 0
-    report.import_costs.append(9)
+    report.import_cost.unpaid_seconds += 9
     assert [cache.compile(scaler(), "openvino").seconds_saved for _ in "123"] == [0, 7, 8]
     assert (cache.stats().seconds_saved, cache.stats().seconds_lost) == (15, 2)
 

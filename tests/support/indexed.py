@@ -1,7 +1,8 @@
 """An indexed job that needs no runtime."""
 
-from graphkey import _support, plugin
+from graphkey import plugin
 from graphkey._base.settings import Settings
+from graphkey._core.process import ProcessCache
 from graphkey._core.start import start
 
 
@@ -31,7 +32,7 @@ class Rounding(plugin.IndexedJob):
 
 def rounded(number, option="plain", **settings):
     """The outcome's name and its value, once any upload is done."""
-    cache = _support.ProcessCache.of(Settings.load(**settings))
+    cache = ProcessCache.of(Settings.load(**settings))
     outcome = start(Rounding(number, option), lambda failure: None, cache)
     cache.transfers.finish()
     return outcome.name, outcome.value

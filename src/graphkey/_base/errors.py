@@ -1,5 +1,6 @@
 """The errors graphkey raises, and the wording they share."""
 
+import enum
 import re
 from collections.abc import Iterable
 
@@ -28,10 +29,30 @@ class StoreError(GraphkeyError):
     """A stored entry, a bundle or a remote is damaged, untrusted or out of reach."""
 
 
+class Cause(enum.StrEnum):
+    """The kind of a bypass, under which statistics count it."""
+
+    OPTIONS = "options"  # an option or a setting rules the cache out
+    CODE = "code"  # code of the program's cannot be followed
+    STATE = "state"  # the result depends on this process, or on what it has done so far
+    STEP = "step"  # a trace took a step that direct mode does not cover
+    HARDWARE = "hardware"  # a device cannot be described, or is not supported
+    TOOLCHAIN = "toolchain"  # a compiler is missing, or there is no telling what it reads
+    VERSION = "version"  # this release of the runtime is not supported
+    RANKS = "ranks"  # several processes have to compile together
+    RUNTIME = "runtime"  # the runtime cannot save or load such a result
+    OTHER = "other"
+
+
 class UncacheableError(GraphkeyError):
-    """Raised by a backend to bypass the cache. The message becomes the result's reason."""
+    """Raised to bypass the cache. The message becomes the result's reason."""
 
     worth_a_warning = False
+    cause = Cause.OTHER
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause or self.cause
 
 
 def missing_extra(feature: str, extra: str) -> MissingExtraError:
@@ -79,6 +100,8 @@ def one_line(error: BaseException, limit: int = 400) -> str:
 
 class UnsupportedVersionError(UncacheableError):
     """A hook that raises it leaves its runtime as it is."""
+
+    cause = Cause.VERSION
 
 
 def check_version(runtime: str, found: str, oldest: str, newest: str = "") -> None:

@@ -2,7 +2,9 @@
 
 import re
 
+from graphkey._base import log
 from graphkey._base.errors import (
+    Cause,
     GraphkeyError,
     ModelError,
     StoreError,
@@ -107,7 +109,7 @@ def as_failure(error: Exception) -> CacheFailure:
     if isinstance(error, Transient | Unsupported):
         return error
     if isinstance(error, UncacheableError):
-        return Transient("options", str(error), warn=error.worth_a_warning)
+        return Transient(error.cause.value, str(error), warn=error.worth_a_warning)
     return (isinstance(error, MemoryError) and shortage(error)) or storage_failure(error)
 
 
@@ -117,10 +119,18 @@ def as_hook_failure(error: Exception) -> Transient:
         return error
     if isinstance(error, ModelError):
         return Unreadable(str(error))
+    if isinstance(error, UncacheableError):
+        return Transient(error.cause.value, str(error), warn=error.worth_a_warning)
     if isinstance(error, GraphkeyError):
-        label = "settings" if isinstance(error, UsageError) else "options"
-        return Transient(label, str(error), warn=getattr(error, "worth_a_warning", True))
-    return Transient("error", f"{type(error).__name__}: {one_line(error)}", warn=True)
+        label = "settings" if isinstance(error, UsageError) else Cause.OTHER.value
+        return Transient(label, str(error), warn=True)
+    return Transient("error", internal_fault(error), warn=True)
+
+
+def internal_fault(error: Exception) -> str:
+    """The reason for an error that graphkey did not expect. The log has its traceback."""
+    log.debug("a fault of graphkey's own", error)
+    return "graphkey met a fault of its own, which its logger shows at the level DEBUG"
 
 
 def storage_failure(error: Exception) -> StoreUnusable:

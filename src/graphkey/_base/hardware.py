@@ -4,7 +4,7 @@ import functools
 import platform
 import sys
 
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 
 _MODEL_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part", "cpu", "uarch")
 _FEATURE_FIELDS = ("flags", "Features", "features", "isa")
@@ -41,7 +41,7 @@ def check_baseline() -> None:
     features = set(cpu()["cpu features"].split())
     # Other systems name the features in their own ways, and no CPU has AVX2 without the rest.
     if not (BASELINE_FEATURES if sys.platform == "linux" else {"avx2"}) <= features:
-        raise UncacheableError(f"this CPU lacks the baseline, {BASELINE}")
+        raise UncacheableError(f"this CPU lacks the baseline, {BASELINE}", Cause.HARDWARE)
 
 
 def on_baseline(name: str = BASELINE) -> dict[str, str]:

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable
 
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 
 Ask = Callable[[str, str], str]
 """Gives a property of a device as text, or raises RuntimeError."""
@@ -24,7 +24,7 @@ def describe_device(device: str, ask: Ask) -> dict[str, str]:
         return {name.lower(): ask(device, name) for name in wanted}
     except RuntimeError as error:
         reason = f"OpenVINO does not describe the device {device} and its driver"
-        raise UncacheableError(reason) from error
+        raise UncacheableError(reason, Cause.HARDWARE) from error
 
 
 class _Devices(ctypes.Structure):
@@ -39,14 +39,18 @@ class NativeCore:
         try:
             self._library = ctypes.CDLL(library)
         except OSError as error:
-            raise UncacheableError("OpenVINO's library cannot be loaded to name devices") from error
+            raise UncacheableError(
+                "OpenVINO's library cannot be loaded to name devices", Cause.HARDWARE
+            ) from error
         if self._library.ov_core_create(ctypes.byref(self._core)):
-            raise UncacheableError("OpenVINO does not start, so it cannot name its devices")
+            raise UncacheableError(
+                "OpenVINO does not start, so it cannot name its devices", Cause.HARDWARE
+            )
 
     def devices(self) -> list[str]:
         found = _Devices()
         if self._library.ov_core_get_available_devices(self._core, ctypes.byref(found)):
-            raise UncacheableError("OpenVINO does not list its devices")
+            raise UncacheableError("OpenVINO does not list its devices", Cause.HARDWARE)
         names = [found.names[index].decode() for index in range(found.count)]
         self._library.ov_available_devices_free(ctypes.byref(found))
         return names

@@ -13,6 +13,12 @@ def info(message: str) -> None:
     logging.getLogger("graphkey").info("graphkey: %s", printable(message))
 
 
+def debug(message: str, error: BaseException) -> None:
+    import logging
+
+    logging.getLogger("graphkey").debug("graphkey: %s", message, exc_info=error)
+
+
 def warn(message: str) -> None:
     import logging
 

@@ -1,13 +1,14 @@
 """What a hook replaces in its runtime, as one table that is installed whole or not at all."""
 
+import contextlib
 import functools
 import importlib
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from graphkey._base.errors import UncacheableError, one_line
+from graphkey._base.errors import Cause, UncacheableError, one_line
 
 _ABSENT = object()
 _lock = threading.RLock()
@@ -17,6 +18,7 @@ class UnhookableError(UncacheableError):
     """The runtime lacks something that its hook replaces, and so is left as it is."""
 
     worth_a_warning = True
+    cause = Cause.VERSION
 
 
 class Patch(NamedTuple):
@@ -96,6 +98,17 @@ class Patches:
                 delattr(owner, name)
             elif vars(owner).get(name) is after:
                 setattr(owner, name, before)
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Gives an attribute another value for a while."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def unpatched(value: Any) -> Any:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._core.differences import differences
 from graphkey._core.key import Key
 from graphkey._core.outcome import Outcome, Reason
@@ -99,7 +99,7 @@ class AnyJob(ABC, Generic[T]):
 
         Whatever else that takes goes into `folder`. None if another job speaks for this one.
         """
-        raise UncacheableError("it cannot be written down")
+        raise UncacheableError("it cannot be written down", Cause.RUNTIME)
 
     def summed_up(self, own: Outcome[T], inner: Sequence[Outcome[Any]]) -> Outcome[T] | None:
         """The one event for this start and the starts inside it. None for no event.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Mapping
 
 from graphkey._base.digest import encode, file_digest, hex_digest
-from graphkey._base.errors import GraphkeyError, UncacheableError
+from graphkey._base.errors import Cause, GraphkeyError, UncacheableError
 
 _SWITCHES = frozenset({"", "0", "1", "true", "false", "on", "off"})
 _NAMED_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -16,7 +16,7 @@ def option_text(value: object) -> str:
     if isinstance(value, Mapping):
         pairs = sorted((str(name), option_text(item)) for name, item in value.items())
         if len(dict(pairs)) < len(pairs):
-            raise UncacheableError("an option has two names that read the same")
+            raise UncacheableError("an option has two names that read the same", Cause.OPTIONS)
         return "{" + ", ".join(f"{_quoted(name)}: {_quoted(text)}" for name, text in pairs) + "}"
     if isinstance(value, list | tuple | set | frozenset):
         texts = [*map(option_text, value)]
@@ -28,7 +28,9 @@ def option_text(value: object) -> str:
         return "b" + _quoted(value.decode("latin-1"), plain_from=0x100)
     if not isinstance(value, str | os.PathLike):
         # The text of an arbitrary object need not say what it holds, and may be its address.
-        raise UncacheableError(f"an option holds a {type(value).__name__}, which cannot be keyed")
+        raise UncacheableError(
+            f"an option holds a {type(value).__name__}, which cannot be keyed", Cause.OPTIONS
+        )
     text = os.fsdecode(value)
     try:
         # Only a path may lose its text: "1" is a value, whatever lies in the working directory.
@@ -39,7 +41,9 @@ def option_text(value: object) -> str:
         named = [text] if os.path.isfile(text) else filter(os.path.isfile, parts)
         return text + "".join(f" file {file_digest(path)}" for path in named)
     except (OSError, GraphkeyError) as error:
-        raise UncacheableError(f"the file in the option {text!r} cannot be read") from error
+        raise UncacheableError(
+            f"the file in the option {text!r} cannot be read", Cause.OPTIONS
+        ) from error
 
 
 def environment(

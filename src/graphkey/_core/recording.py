@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphkey._base import log
 from graphkey._base.atomic import whole_file
-from graphkey._base.errors import UncacheableError, one_line
+from graphkey._base.errors import Cause, UncacheableError, one_line
 from graphkey._base.paths import as_path
 from graphkey._base.settings import KEYED_SETTINGS, RUN_RECORD, Settings
 from graphkey._core.job import AnyJob, Subject
@@ -27,7 +27,9 @@ def record(outcome: Outcome[Any], subject: Subject, job: AnyJob[Any] | None) -> 
         line: dict[str, Any] = {"model": subject.name, "backend": subject.backend}
         try:
             if job is None or outcome.key is None:
-                raise UncacheableError(f"it bypassed the cache: {outcome.reason.text}")
+                raise UncacheableError(
+                    f"it bypassed the cache: {outcome.reason.text}", Cause.RUNTIME
+                )
             if (table := job.write_down(as_path(f"{path}.files"), outcome.key)) is None:
                 return
             line["table"] = table | surroundings(outcome.key, job.cache.settings, job.cache.program)
@@ -68,7 +70,7 @@ def carry(job: AnyJob[Any], folder: Path, key: Key) -> dict[str, Any]:
     import zipfile
 
     if (entry := job.cache.entry(key)) is None:
-        raise UncacheableError("it was not stored")
+        raise UncacheableError("it was not stored", Cause.RUNTIME)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{key[:16]}.zip"
     with whole_file(path, sync=False) as file, zipfile.ZipFile(file, "w") as archive:

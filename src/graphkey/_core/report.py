@@ -25,8 +25,6 @@ from graphkey._store.entries import Store
 T = TypeVar("T")
 # Models may come from temporary files, each with a new name.
 MOST_MODELS = 200
-# The seconds that importing graphkey took, until hits have made up for them.
-import_costs: list[float] = []
 # A daemon that has changed its root or its user may no longer be able to read Python's own files.
 _if_importable = contextlib.suppress(ImportError)
 
@@ -34,11 +32,23 @@ _if_importable = contextlib.suppress(ImportError)
 Inner = tuple[Outcome[Any], Subject]
 
 
+class _ImportCost:
+    """What importing graphkey took, until hits have made up for it."""
+
+    unpaid_seconds = 0.0
+
+    def left_of(self, gain: float) -> float:
+        repaid = min(gain, self.unpaid_seconds)
+        self.unpaid_seconds -= repaid
+        return gain - repaid
+
+
 class _Thread(threading.local):
     inner: list[Inner] | None = None
 
 
 _thread = _Thread()
+import_cost = _ImportCost()
 
 
 @contextlib.contextmanager
@@ -138,17 +148,22 @@ def announce(outcome: Outcome[Any], subject: Subject, cache: ProcessCache) -> No
 
 
 def _saved_and_lost(outcome: Outcome[Any], seconds: float) -> tuple[float, float]:
-    if outcome.entry is None:
+    gain = _gain(outcome, seconds)
+    if gain <= 0:
+        return 0.0, -gain
+    if outcome.name != "hit":
         return 0.0, 0.0
+    return import_cost.left_of(gain), 0.0
+
+
+def _gain(outcome: Outcome[Any], seconds: float) -> float:
+    """Against a start with no cache. It is negative if this one took longer."""
+    assert outcome.entry
     manifest = outcome.entry.manifest
     # An entry of 0.2.0 knows only its compile's time, of which saving took up to half.
-    plain = manifest.plain_seconds or manifest.compile_seconds / 2
-    gain = plain - seconds - (manifest.load_seconds if outcome.value is None else 0)
-    if outcome.name != "hit" or gain <= 0:
-        return 0.0, max(0.0, -gain)
-    owed, import_costs[:] = sum(import_costs), []
-    import_costs.extend([owed - gain] if owed > gain else [])
-    return max(0.0, gain - owed), 0.0
+    plain_seconds = manifest.plain_seconds or manifest.compile_seconds / 2
+    load_to_come = manifest.load_seconds if outcome.value is None else 0
+    return plain_seconds - seconds - load_to_come
 
 
 def _count(store: Store, subject: Subject, program: str, counts: dict[str, float]) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphkey._base.digest import file_digest, hex_digest
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._identity import looking
 from graphkey._identity.code import cell_values, with_inner
 from graphkey._identity.installed import is_installed, package_digest
@@ -71,7 +71,9 @@ class Packaged:
             self._lines.append(looking.attributes_of(value).get("_name_"))
         elif (place := (id(value), 0 if _has_own_names(value) else id(names))) not in self._seen:
             if len(self._seen) > _MOST_OBJECTS:
-                raise UncacheableError("an installed extension reaches too many objects")
+                raise UncacheableError(
+                    "an installed extension reaches too many objects", Cause.CODE
+                )
             self._seen[place] = value, names
             self._waiting.append((value, names))
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._base.patches import unpatched
 from graphkey._identity.code import (
     Use,
@@ -104,7 +104,7 @@ class Reach:
             home = value.__name__ if is_module else getattr(value, "__module__", None)
             if isinstance(home, str) and home != "builtins" and not self._is_known(home):
                 spelled = ".".join((module, *path))
-                raise UncacheableError(f"it uses `{spelled}`, which cannot be followed")
+                raise UncacheableError(f"it uses `{spelled}`, which cannot be followed", Cause.CODE)
         return ".".join((module, *path))
 
     def digest(self, root: Any) -> str:
@@ -122,7 +122,7 @@ class Reach:
                 references.append(ascii(part) if type(part) in literals else numbers[id(part)])
             hasher.update(ascii((label, references)).encode())
             if len(numbers) > _MOST_OBJECTS:
-                raise UncacheableError("it reaches too many objects to be keyed")
+                raise UncacheableError("it reaches too many objects to be keyed", Cause.CODE)
         return hasher.hexdigest()
 
     def check_reads(self, code: types.CodeType, scope: dict[str, Any]) -> None:
@@ -130,7 +130,7 @@ class Reach:
         cells = tuple(types.CellType(None) for _ in code.co_freevars)
         function = types.FunctionType(code, scope, closure=cells)
         if not {"environ", "getenv"}.isdisjoint(code.co_names):
-            raise UncacheableError("it reads `os.environ`")
+            raise UncacheableError("it reads `os.environ`", Cause.CODE)
         for use in uses_in(code):
             for value in self._used(use, function, {}):
                 is_pythons = is_pythons_module(str(getattr(value, "__module__", "")))
@@ -180,7 +180,9 @@ class Reach:
     def _check_home(self, module: str, name: str) -> bool:
         """Whether it is known. Code of Python's or the runtime's that is not cannot be followed."""
         if not (known := self._is_known(module)) and is_pythons_module(module):
-            raise UncacheableError(f"it uses `{module}.{name}`, which cannot be followed")
+            raise UncacheableError(
+                f"it uses `{module}.{name}`, which cannot be followed", Cause.CODE
+            )
         return known
 
     def function(self, function: types.FunctionType) -> Opened:
@@ -189,7 +191,9 @@ class Reach:
         if self.is_own_file(code.co_filename) or is_pythons_file(code.co_filename):
             home = function.__globals__.get("__name__", "")
             if not self._is_known(home):
-                raise UncacheableError(f"it uses `{home}.{code.co_name}`, which cannot be followed")
+                raise UncacheableError(
+                    f"it uses `{home}.{code.co_name}`, which cannot be followed", Cause.CODE
+                )
             made_here = "<locals>" in code.co_qualname
             return f"{home} {code_digest(code)}", [*parts, *cells] if made_here else []
         free = dict(zip(code.co_freevars, cells, strict=True))
@@ -200,12 +204,14 @@ class Reach:
                 if self.may_pass_over(function):
                     continue
                 place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
-                raise UncacheableError(f"`{code.co_qualname}` ({place}): {error}") from None
+                raise UncacheableError(
+                    f"`{code.co_qualname}` ({place}): {error}", Cause.CODE
+                ) from None
         return code_digest(code), [*parts, *vars(function), *vars(function).values()]
 
     def _used(self, use: Use, function: types.FunctionType, free: dict[str, Any]) -> Iterator[Any]:
         if use.kind == "attribute" and use.name in _WAYS_OUT:
-            raise UncacheableError(f"it reads `{use.name}`, which cannot be followed")
+            raise UncacheableError(f"it reads `{use.name}`, which cannot be followed", Cause.CODE)
         if use.kind == "import":
             package = function.__globals__.get("__package__")
             name = importlib.util.resolve_name("." * use.level + use.name, package)
@@ -214,7 +220,9 @@ class Reach:
             elif name in sys.modules:
                 yield from self.followed(sys.modules[name], use)
             else:  # importing it now would run it before the program does
-                raise UncacheableError(f"it imports `{name}`, which the program has not imported")
+                raise UncacheableError(
+                    f"it imports `{name}`, which the program has not imported", Cause.CODE
+                )
         elif use.kind == "variable" and use.name in free:
             yield from self.followed(free[use.name], use)
         elif use.kind == "global":
@@ -230,14 +238,18 @@ class Reach:
                 return
             is_lazy = "__getattr__" in vars(value) or type(value) is not types.ModuleType
             if path[0] not in vars(value) and is_lazy:
-                raise UncacheableError(f"`{value.__name__}.{path[0]}` is made when it is read")
+                raise UncacheableError(
+                    f"`{value.__name__}.{path[0]}` is made when it is read", Cause.CODE
+                )
             if path[0] not in vars(value):
                 return
             yield path[0]
             value = vars(value)[path.pop(0)]
         if (value is os.environ and path in ([], ["get"])) or (value is os.getenv and not path):
             if use.constant is None:
-                raise UncacheableError("it reads `os.environ` by a name that it works out")
+                raise UncacheableError(
+                    "it reads `os.environ` by a name that it works out", Cause.CODE
+                )
             yield os.environ.get(use.constant)
         else:
             yield value
@@ -254,7 +266,9 @@ class Reach:
         if module == "builtins" or self._check_home(module, kind.__qualname__):
             return f"class {module}.{kind.__qualname__}", []
         if not kind.__flags__ & HEAP_TYPE:
-            raise UncacheableError(f"it uses `{module}.{kind.__qualname__}`, which is native code")
+            raise UncacheableError(
+                f"it uses `{module}.{kind.__qualname__}`, which is native code", Cause.CODE
+            )
         own = {name: member for name, member in vars(kind).items() if name not in _INCIDENTAL}
         own.pop("__repr__" if "__dataclass_fields__" in vars(kind) else "", None)
         return f"class {kind.__name__}", [type(kind), *kind.__bases__, *own, *own.values()]
@@ -267,7 +281,7 @@ class Reach:
         home = getattr(value, "__module__", None) or "?"
         if not (value.__name__ in _PURE_BUILTINS if home == "builtins" else self._is_known(home)):
             spelled = f"{home}.{value.__name__}".removeprefix("builtins.")
-            raise UncacheableError(f"it calls `{spelled}`, which cannot be followed")
+            raise UncacheableError(f"it calls `{spelled}`, which cannot be followed", Cause.CODE)
         return f"{label} {home}", []
 
     def _object(self, value: Any) -> Opened:
@@ -286,7 +300,9 @@ class Reach:
         if native in LITERALS:
             return vars(native)["__repr__"](value), parts
         if native is not object:
-            raise UncacheableError(f"it holds a `{kind.__qualname__}`, which cannot be read")
+            raise UncacheableError(
+                f"it holds a `{kind.__qualname__}`, which cannot be read", Cause.CODE
+            )
         return "object", parts
 
 

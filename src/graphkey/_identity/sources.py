@@ -5,7 +5,7 @@ import sys
 import types
 
 from graphkey._base.digest import hex_digest
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._base.program import began_ns
 from graphkey._identity.code import is_pythons_file
 from graphkey._identity.installed import is_installed
@@ -34,7 +34,9 @@ def _state(file: str) -> object:
         # An installer that links a file into one more environment changes its ctime.
         is_linked = status.st_nlink > 1
         if (status.st_mtime_ns if is_linked else status.st_ctime_ns) > began_ns():
-            raise UncacheableError(f"{os.path.basename(file)} changed while the program ran")
+            raise UncacheableError(
+                f"{os.path.basename(file)} changed while the program ran", Cause.STATE
+            )
         if is_installed(file) and not is_linked:
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns
         with open(file, "rb") as opened:

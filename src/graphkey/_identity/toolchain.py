@@ -8,7 +8,7 @@ import subprocess
 
 from graphkey._base.blob import Stamp
 from graphkey._base.digest import file_digest, hex_digest
-from graphkey._base.errors import GraphkeyError, UncacheableError, one_line
+from graphkey._base.errors import Cause, GraphkeyError, UncacheableError, one_line
 
 # GCC and Clang print the commands that they would run, with all that a wrapper has added. With
 # `-save-temps` the files between those have fixed names.
@@ -32,7 +32,9 @@ def toolchain(*commands: str, language: str = "c++") -> str | None:
             stamp, identify = Stamp.of(os.stat(path)), _of_nvcc if language == "cu" else _identity
             return identify(os.path.abspath(path), language, stamp, _environment())
         except (OSError, subprocess.SubprocessError, GraphkeyError) as error:
-            raise UncacheableError(f"{path} cannot be identified: {one_line(error)}") from None
+            raise UncacheableError(
+                f"{path} cannot be identified: {one_line(error)}", Cause.TOOLCHAIN
+            ) from None
     return None
 
 
@@ -60,7 +62,7 @@ def _of_nvcc(path: str, language: str, stamp: Stamp, environment: object) -> str
     lines = said(path, "--dryrun", "-c", "-x", language, os.devnull)
     told = dict(line[3:].strip().partition("=")[::2] for line in lines if line.startswith("#$ "))
     if "_HERE_" not in told:
-        raise UncacheableError("it does not answer as nvcc does")
+        raise UncacheableError("it does not answer as nvcc does", Cause.TOOLCHAIN)
     inner, top = (os.path.join(told["_HERE_"], part) for part in ("", os.pardir))
     files = [path, *(inner + name for name in _BESIDE_NVCC), *(f"{top}/{n}" for n in _IN_NVVM)]
     found = [os.path.isfile(file) and _word(file) for file in files]

@@ -1,9 +1,40 @@
-"""Digests of Python code, of a package and of a compiler, for a key."""
+"""What Python code, a library or a compiler is, for a key. See docs/writing-a-runtime.md."""
 
+from graphkey._core.differences import OTHER_COMPILER
+from graphkey._core.folders import with_folders, without_folders
 from graphkey._core.key import NO_TOOLCHAIN
-from graphkey._identity.code import code_digest
-from graphkey._identity.installed import package_digest
-from graphkey._identity.reach import Reach
-from graphkey._identity.toolchain import toolchain
+from graphkey._identity.code import Use, code_digest, is_pythons_file, with_inner
+from graphkey._identity.installed import c_library, is_installed, package_digest, python_abi
+from graphkey._identity.library import Library
+from graphkey._identity.packaged import Packaged, is_packaged
+from graphkey._identity.reach import NATIVE_FUNCTIONS, Opened, Reach
+from graphkey._identity.replaced import Replaced
+from graphkey._identity.sources import loaded_source
+from graphkey._identity.toolchain import commands_in, program_digest, said, toolchain
 
-__all__ = ["NO_TOOLCHAIN", "Reach", "code_digest", "package_digest", "toolchain"]
+__all__ = [
+    "NATIVE_FUNCTIONS",
+    "NO_TOOLCHAIN",
+    "OTHER_COMPILER",
+    "Library",
+    "Opened",
+    "Packaged",
+    "Reach",
+    "Replaced",
+    "Use",
+    "c_library",
+    "code_digest",
+    "commands_in",
+    "is_installed",
+    "is_packaged",
+    "is_pythons_file",
+    "loaded_source",
+    "package_digest",
+    "program_digest",
+    "python_abi",
+    "said",
+    "toolchain",
+    "with_folders",
+    "with_inner",
+    "without_folders",
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._models.backends.request import Request
 from graphkey._models.backends.required import Details, Required
 
@@ -39,7 +39,9 @@ class Keying(Required):
         Raise `UncacheableError` to say why there are none. The entry is then for this hardware.
         """
         if "cpu" in self.target(request.options):
-            raise UncacheableError(f"the {self.registered_name} backend has no baseline CPU")
+            raise UncacheableError(
+                f"the {self.registered_name} backend has no baseline CPU", Cause.HARDWARE
+            )
         return request.options
 
 

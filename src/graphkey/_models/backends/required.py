@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._base.hardware import cpu, float_mode
 from graphkey._core import keying
 from graphkey._models.backends.request import Request
@@ -45,7 +45,7 @@ class Required(ABC):
 
     def load_plain(self, request: Request) -> Any:
         """Load with no artifact, for a runtime that can. Else a bypass builds a private one."""
-        raise UncacheableError("it loads nothing but an artifact")
+        raise UncacheableError("it loads nothing but an artifact", Cause.OPTIONS)
 
     def parse_options(self, options: Mapping[str, Any]) -> Any:
         """Check the caller's options. The other methods get what this returns."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from graphkey._base.errors import UncacheableError, UsageError
+from graphkey._base.errors import Cause, UncacheableError, UsageError
 from graphkey._base.failures import CacheFailure, OwnError
 from graphkey._base.paths import private_folder
 from graphkey._core.draft import Draft
@@ -70,7 +70,7 @@ class _ExternalJob(Job[Path | None]):
         return differences(old, key)
 
     def write_down(self, folder: Path, key: Key) -> NoReturn:
-        raise UncacheableError(f"the program builds it by itself. {RUN_IT_ONCE}")
+        raise UncacheableError(f"the program builds it by itself. {RUN_IT_ONCE}", Cause.RUNTIME)
 
     def plain(self, failure: CacheFailure) -> Path:
         return self._fill(private_folder())

@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 
 from graphkey._base.atomic import partial_beside
-from graphkey._base.errors import UncacheableError
+from graphkey._base.errors import Cause, UncacheableError
 from graphkey._base.settings import Settings
 from graphkey._core.key import Key
 from graphkey._core.recording import RUN_IT_ONCE
@@ -47,13 +47,17 @@ def table_for(
     try:
         tomli_w.dumps(table).encode()
     except (TypeError, ValueError) as error:
-        raise UncacheableError(f"TOML cannot hold its path or options: {error}") from error
+        raise UncacheableError(
+            f"TOML cannot hold its path or options: {error}", Cause.OPTIONS
+        ) from error
 
     # What `warm` will do with the table, to see that it leads to the program's key.
     again, _ = tuned(request._replace(options=backend.parse_options(options)), backend, settings)
     own, made = key.components, key_for(again, backend, snapshot, settings.namespace).components
     if lost := [n for n in own | made if own.get(n) != made.get(n)]:
-        raise UncacheableError(f"a manifest cannot give its {', '.join(lost)}. {RUN_IT_ONCE}")
+        raise UncacheableError(
+            f"a manifest cannot give its {', '.join(lost)}. {RUN_IT_ONCE}", Cause.OPTIONS
+        )
     table["path"] = request.source.path or _written(request, folder / key[:16])
     return {field: value for field, value in table.items() if value not in ({}, [{}])}
 

@@ -12,9 +12,8 @@ from graphkey._runtimes.extension.lookups import Lookups, listing_digest, names_
 from graphkey._runtimes.extension.machine import Machine
 from graphkey._runtimes.extension.notes import Notes
 from graphkey._runtimes.extension.preprocessing import Preprocessed
-from graphkey._support import Unsavable, hex_digest
-from graphkey._support.code import OTHER_COMPILER
-from graphkey.plugin import Conditions, Reason, UncacheableError
+from graphkey.plugin import Conditions, Reason, UncacheableError, Unsavable, hex_digest
+from graphkey.plugin.code import OTHER_COMPILER
 
 _NEW = "is new, and may be found in place of another"
 _OTHER_FILES = Reason("headers", "a folder in which it asks for headers has other files")

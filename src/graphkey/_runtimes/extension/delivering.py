@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from graphkey._support import whole_file
+from graphkey.plugin import whole_file
 
 
 class Output(NamedTuple):

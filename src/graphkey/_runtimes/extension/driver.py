@@ -9,10 +9,8 @@ from typing import NamedTuple
 
 from graphkey._runtimes.extension.places import Places
 from graphkey._runtimes.extension.plan import Command
-from graphkey._support import hex_digest, one_line
-from graphkey._support.code import commands_in, program_digest, said
-from graphkey.plugin import UncacheableError, file_digest
-from graphkey.plugin.code import toolchain
+from graphkey.plugin import Cause, UncacheableError, file_digest, hex_digest, one_line
+from graphkey.plugin.code import commands_in, program_digest, said, toolchain
 
 # With `-save-temps` the files between its programs have fixed names. A dry run writes none.
 _DRY_RUN = ("-###", "-save-temps", "-o", "graphkey-probe")
@@ -36,7 +34,9 @@ def driver_of(command: Command, places: Places, outputs: Collection[str]) -> Dri
         ask = _ask_nvcc if command.is_nvcc else _ask
         return ask(command, list(map(str, compilers)), places, outputs)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        raise UncacheableError(f"{command.program} cannot be asked: {one_line(error)}") from None
+        raise UncacheableError(
+            f"{command.program} cannot be asked: {one_line(error)}", Cause.TOOLCHAIN
+        ) from None
 
 
 def _ask(command: Command, compilers: list[str], places: Places, made: Collection[str]) -> Driver:
@@ -45,7 +45,7 @@ def _ask(command: Command, compilers: list[str], places: Places, made: Collectio
     start = [*filter(program_digest, command.launcher), command.program]
     runs = commands_in(said(*start, *arguments, *_DRY_RUN, folder=places.build))
     if not runs:
-        raise UncacheableError(f"{command.program} does not say what it would run")
+        raise UncacheableError(f"{command.program} does not say what it would run", Cause.TOOLCHAIN)
     programs = [words[0] for words in runs]
     if os.path.basename(programs[-1]) == "collect2":  # which looks for the linker by itself
         programs += said(*start, *arguments, "-print-prog-name=ld", folder=places.build)[-1:]
@@ -66,7 +66,7 @@ def _ask_nvcc(
     steps = [line for line in lines if not _SETS_A_VARIABLE.match(line)]
     runs = [shlex.split(_OF_ONE_RUN.sub("", line)) for line in steps]
     if not runs:
-        raise UncacheableError(f"{command.program} does not say what it would run")
+        raise UncacheableError(f"{command.program} does not say what it would run", Cause.TOOLCHAIN)
     toolkits = [line.removeprefix("TOP=") for line in lines if line.startswith("TOP=")]
     preprocessors = [_preprocessor(run) for run in runs if _reads_the_source(run, command, places)]
     hosts = list(dict.fromkeys(run[0] for run in preprocessors)) or [runs[-1][0]]

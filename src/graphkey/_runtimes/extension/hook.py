@@ -9,7 +9,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphkey.plugin import Patch, Patches, Subject, UncacheableError, check_version, intercept
+from graphkey.plugin import (
+    Cause,
+    Patch,
+    Patches,
+    Subject,
+    UncacheableError,
+    check_version,
+    intercept,
+)
 
 _OF_TORCH = "torch.utils.cpp_extension"
 _FILE = "build.ninja"
@@ -44,7 +52,7 @@ def _through_cache(run_ninja: Callable[[Path, Path], None], folder: Any, file: A
 
     def job() -> Any:
         if sys.platform != "linux":
-            raise UncacheableError("extensions are cached on Linux only")
+            raise UncacheableError("extensions are cached on Linux only", Cause.HARDWARE)
         from graphkey._runtimes.extension.job import NinjaJob
 
         return NinjaJob(run_in, os.path.abspath(folder), os.fspath(file))

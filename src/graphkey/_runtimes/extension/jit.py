@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphkey._runtimes.extension import hook
-from graphkey._support import temporary_folder
-from graphkey.plugin import Jit
+from graphkey.plugin import Jit, temporary_folder
 
 _SOURCE = """
 extern "C" void sample(const float* x, const float* w, float* y, int rows, int size) {

@@ -17,9 +17,8 @@ from graphkey._runtimes.extension.notes import Notes
 from graphkey._runtimes.extension.places import Places
 from graphkey._runtimes.extension.plan import Command, commands_of
 from graphkey._runtimes.extension.workshop import Workshop, workshop
-from graphkey._support import Transient, differences, hex_digest
-from graphkey._support.code import c_library, python_abi, with_folders, without_folders
 from graphkey.plugin import (
+    Cause,
     Conditions,
     Draft,
     Entry,
@@ -29,10 +28,14 @@ from graphkey.plugin import (
     OwnError,
     Reason,
     Subject,
+    Transient,
     UncacheableError,
     carry,
     cpu,
+    differences,
+    hex_digest,
 )
+from graphkey.plugin.code import c_library, python_abi, with_folders, without_folders
 
 _BUILT = True  # in place of a value, so that a build that is not stored is not made again
 _TOLD = {
@@ -72,7 +75,9 @@ class NinjaJob(IndexedJob[object]):
         since = time.time_ns()
         machine = Machine(self._commands, self._places)  # what the look-up saw may be long ago
         if not machine.can_build:
-            raise UncacheableError("it has no entry, and this machine has no compiler for it")
+            raise UncacheableError(
+                "it has no entry, and this machine has no compiler for it", Cause.TOOLCHAIN
+            )
         found = conditions.of_compiles(machine)
         stamps = {each: machine.stamp(each) for each in machine.compiles}
 

@@ -6,8 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from graphkey._support import one_line
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, one_line
 
 _SECONDS = 600
 _ATTEMPT = re.compile(r"(?mi)attempt to open (.*) (?:failed|succeeded)$")
@@ -32,7 +31,9 @@ def link_again(words: list[str], told: list[str], folder: str, listing: Path) ->
     )
     if done.returncode:
         cause = one_line(RuntimeError(os.fsdecode(done.stderr)), 200)
-        raise UncacheableError(f"its linker does not tell which files it reads: {cause}")
+        raise UncacheableError(
+            f"its linker does not tell which files it reads: {cause}", Cause.TOOLCHAIN
+        )
     # It names the temporary files that its driver made, too.
     named = (os.path.join(folder, path) for path in _prerequisites(listing))
     read = set(filter(os.path.isfile, named))

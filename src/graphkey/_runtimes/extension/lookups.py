@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from graphkey._runtimes.extension.places import Places
-from graphkey._support import hex_digest
+from graphkey.plugin import hex_digest
 
 _MOST_LISTED = 200_000
 _NEVER_INCLUDED = ("__pycache__", "lock")

@@ -12,8 +12,7 @@ from graphkey._runtimes.extension.driver import Driver, driver_of
 from graphkey._runtimes.extension.places import Installed, Places
 from graphkey._runtimes.extension.plan import Command
 from graphkey._runtimes.extension.preprocessing import Preprocessed, preprocess
-from graphkey._support import GraphkeyError, hex_digest, spare, usable_cores
-from graphkey.plugin import file_digest
+from graphkey.plugin import GraphkeyError, file_digest, hex_digest, spare, usable_cores
 
 T = TypeVar("T")
 _LIBRARY = re.compile(r"\.(a|so[.\d]*)$")

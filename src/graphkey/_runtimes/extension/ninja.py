@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 _ESCAPE = re.compile(r"\$(?:\{([\w.-]+)\}|([\w-]+)|([$ :]))")
 _PATH = re.compile(r"(?:\$.|[^$ ])+")
@@ -45,7 +45,9 @@ def _steps(folder: str, file: str, inherited: dict[str, str], depth: int) -> Ite
             name, value = _binding(head)
             variables[name] = _expanded(value, variables.get)
         elif word != "default":
-            raise UncacheableError(f"its ninja file has a line that is not understood: {head[:60]}")
+            raise UncacheableError(
+                f"its ninja file has a line that is not understood: {head[:60]}", Cause.TOOLCHAIN
+            )
 
 
 def _step(build: re.Match[str], rule: dict[str, str], variables: dict[str, str]) -> Step:
@@ -53,12 +55,16 @@ def _step(build: re.Match[str], rule: dict[str, str], variables: dict[str, str])
         [_expanded(path, variables.get) for path in _PATH.findall(build[at])] for at in (1, 3)
     )
     if len(outputs) != 1 or any(path.startswith("|") for path in inputs):
-        raise UncacheableError(f"the step `{build[2]}` has more files than its command shows")
+        raise UncacheableError(
+            f"the step `{build[2]}` has more files than its command shows", Cause.TOOLCHAIN
+        )
     known = variables | {"in": shlex.join(inputs), "out": shlex.join(outputs)}
     command = _expanded(rule["command"], known.get)
     bare = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""", "", command)
     if found := re.search(r"""[$`;|&<>*?(){}[\]"]|\s[~#]""", bare):
-        raise UncacheableError(f"a command has `{found[0].strip()}`, which the shell works out")
+        raise UncacheableError(
+            f"a command has `{found[0].strip()}`, which the shell works out", Cause.TOOLCHAIN
+        )
     return Step(shlex.split(command), outputs[0], inputs)
 
 

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from graphkey._support import whole_file
+from graphkey.plugin import whole_file
 
 
 class Notes:

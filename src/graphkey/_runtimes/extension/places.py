@@ -5,7 +5,7 @@ import re
 import sysconfig
 from collections.abc import Iterable
 
-from graphkey._support.code import is_installed
+from graphkey.plugin.code import is_installed
 
 _SHARED_PREFIXES = ("/", "/usr")
 # Not all of a prefix, as projects are kept in /usr/src, and beside a compiler in one's home.

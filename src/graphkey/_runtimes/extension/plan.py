@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphkey._runtimes.extension import flags
 from graphkey._runtimes.extension.ninja import Step
 from graphkey._runtimes.extension.places import Places
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 _LAUNCHERS = ("ccache", "sccache")
 _NOT_COMPILERS = re.compile(r"ld|cp|python.*|hipcc|icp?x")
@@ -58,9 +58,13 @@ class Command:
 
     def _check_is_understood(self) -> None:
         if _NOT_COMPILERS.fullmatch(name := os.path.basename(self.program)):
-            raise UncacheableError(f"a step runs `{name}`, and there is no telling what that reads")
+            raise UncacheableError(
+                f"a step runs `{name}`, and there is no telling what that reads", Cause.TOOLCHAIN
+            )
         if self.is_a_compile and not (len(self.inputs) == 1 and self.inputs[0].endswith(_SOURCES)):
-            raise UncacheableError("a step compiles something other than one C, C++ or CUDA file")
+            raise UncacheableError(
+                "a step compiles something other than one C, C++ or CUDA file", Cause.TOOLCHAIN
+            )
 
     def _keyed(self, flag: str, value: str) -> Iterator[str]:
         if flag in ("-I", "-isystem", "-iquote", "-idirafter", "-L"):
@@ -88,7 +92,9 @@ class Command:
 
     def _safe(self, flag: str) -> str:
         if not flags.SAFE.fullmatch(flag):
-            raise UncacheableError(f"the flag {flag[:60]} may use files that graphkey cannot see")
+            raise UncacheableError(
+                f"the flag {flag[:60]} may use files that graphkey cannot see", Cause.TOOLCHAIN
+            )
         self.names_folders |= os.sep in flag
         return flag
 
@@ -96,7 +102,9 @@ class Command:
         for before, part in zip(["", *parts], parts, strict=False):
             is_a_value = before in ("-rpath", "-soname")
             if not (is_a_value or flags.SAFE_FOR_THE_LINKER.fullmatch(part)):
-                raise UncacheableError(f"the linker's flag {part[:60]} may use files of its own")
+                raise UncacheableError(
+                    f"the linker's flag {part[:60]} may use files of its own", Cause.TOOLCHAIN
+                )
             self.names_folders |= os.sep in part
         return f"-Wl,{','.join(parts)}"
 
@@ -107,13 +115,13 @@ class Command:
 
 def commands_of(steps: list[Step], places: Places) -> list[Command]:
     if unseen := next(filter(os.environ.get, _UNSEEN_VARIABLES), None):
-        raise UncacheableError(f"{unseen} adds to the commands")
+        raise UncacheableError(f"{unseen} adds to the commands", Cause.TOOLCHAIN)
     commands = [Command(step, places) for step in steps]
     if not commands:
-        raise UncacheableError("its ninja file builds nothing")
+        raise UncacheableError("its ninja file builds nothing", Cause.TOOLCHAIN)
     libraries = {each.output for each in commands if not each.is_a_compile}
     if any(not libraries.isdisjoint(each.inputs) for each in commands):
-        raise UncacheableError("it links one library that it builds into another")
+        raise UncacheableError("it links one library that it builds into another", Cause.TOOLCHAIN)
 
     places.named = len(places.folders)
     for command in commands:

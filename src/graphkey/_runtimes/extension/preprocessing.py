@@ -8,8 +8,7 @@ import subprocess
 from typing import NamedTuple
 
 from graphkey._runtimes.extension.places import Places
-from graphkey._support import Unsavable, hex_digest, one_line
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, Unsavable, hex_digest, one_line
 
 _SECONDS = 600
 _CLOCKS = ("__DATE__", "__TIME__", "__TIMESTAMP__")
@@ -49,7 +48,9 @@ def preprocess(words: list[str], source: str, places: Places) -> Preprocessed:
     listed, _, complaint = rest.partition("End of search list.")
     if done.returncode or not has_list:
         cause = one_line(RuntimeError(complaint.strip() or told), 200)
-        raise UncacheableError(f"its compiler does not tell which files it reads: {cause}")
+        raise UncacheableError(
+            f"its compiler does not tell which files it reads: {cause}", Cause.TOOLCHAIN
+        )
     _check_unchanging(done.stdout, os.path.basename(source))
 
     folders = [*re.findall(r"(?m)^ (.*)$", listed), *_PASSED_OVER.findall(told)]

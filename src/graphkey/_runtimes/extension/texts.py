@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphkey._runtimes.extension.places import Installed
-from graphkey._support import Unsavable
+from graphkey.plugin import Unsavable
 
 _COMMENT_OR_TEXT = re.compile(rb"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//.*|/\*[\s\S]*?\*/""")
 _OWN_PLACE = re.compile(rb"__(?:BASE_)?FILE__|__builtin_FILE|source_location")

@@ -13,15 +13,11 @@ import iree.runtime
 import numpy as np
 from iree.runtime.version import VERSION as RUNTIME_VERSION
 
-from graphkey._support import (
-    BASELINE,
-    Details,
-    check_baseline,
-    check_inputs,
-    missing_extra,
-    on_baseline,
-)
-from graphkey.plugin import Backend, Cost, Request, UncacheableError, cpu
+from graphkey._base.errors import missing_extra
+from graphkey._base.hardware import BASELINE, check_baseline, on_baseline
+from graphkey._models.backends.request import check_inputs
+from graphkey._models.backends.required import Details
+from graphkey.plugin import Backend, Cause, Cost, Request, UncacheableError, cpu
 
 MODULE, ENTRY_POINT = "model.vmfb", "main"
 _DEFAULT_FLAGS = {
@@ -90,7 +86,9 @@ class Iree(Backend):
             return options
         check_baseline()
         if (portable := options._replace(portable=True)).follows_host:
-            raise UncacheableError("a flag asks for this machine's CPU, or may do so")
+            raise UncacheableError(
+                "a flag asks for this machine's CPU, or may do so", Cause.HARDWARE
+            )
         return portable
 
     def written_options(self, options: Options) -> Mapping[str, Any]:

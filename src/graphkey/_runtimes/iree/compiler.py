@@ -8,9 +8,10 @@ import onnx.inliner
 from iree.compiler import ir, tools
 from iree.compiler.extras import onnx_importer
 
-from graphkey._support.graph import Model
-from graphkey._support.inference import check_inferable, graphs_in, upgraded
-from graphkey._support.onnx import Encoder
+from graphkey._models.graph.model import Model
+from graphkey._models.onnx.encoder import Encoder
+from graphkey._models.onnx.growth import check_inferable
+from graphkey._models.onnx.inference import graphs_in, upgraded
 from graphkey.plugin import Request
 
 

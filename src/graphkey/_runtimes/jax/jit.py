@@ -9,8 +9,7 @@ import jax
 import numpy as np
 
 from graphkey._runtimes.jax import hook
-from graphkey._support import Act
-from graphkey.plugin import Jit, Outcome, UncacheableError, check_version
+from graphkey.plugin import Act, Cause, Jit, Outcome, UncacheableError, check_version
 
 _TRAINING = """
 import json, sys, jax, jax.numpy as jnp
@@ -39,7 +38,9 @@ class Jax(Jit):
             jax.config.update("jax_num_cpu_devices", head["device count"])
         by_id = {device.id: device for device in jax.devices(head["platform"])}
         if not by_id.keys() >= set(head["devices"]):
-            raise UncacheableError(f"it is for more {head['platform']} devices than are here")
+            raise UncacheableError(
+                f"it is for more {head['platform']} devices than are here", Cause.HARDWARE
+            )
         devices = [by_id[each] for each in head["devices"]]
         with mlir.make_ir_context():
             given = {

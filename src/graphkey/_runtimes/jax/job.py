@@ -11,8 +11,21 @@ from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
 from graphkey._runtimes.jax import key, saving
-from graphkey._support import Unsavable, one_line, shortage, whole_file
-from graphkey.plugin import Draft, Entry, Job, Key, Manifest, OwnError, Reason, Subject, Verdict
+from graphkey.plugin import (
+    Draft,
+    Entry,
+    Job,
+    Key,
+    Manifest,
+    OwnError,
+    Reason,
+    Subject,
+    Unsavable,
+    Verdict,
+    one_line,
+    shortage,
+    whole_file,
+)
 
 _EXECUTABLE = "executable"
 

@@ -15,8 +15,17 @@ from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
 from graphkey._runtimes.jax import saving
-from graphkey._support import differences, float_mode, hex_digest
-from graphkey.plugin import Key, Reason, UncacheableError, cpu, option_text
+from graphkey.plugin import (
+    Cause,
+    Key,
+    Reason,
+    UncacheableError,
+    cpu,
+    differences,
+    float_mode,
+    hex_digest,
+    option_text,
+)
 
 _MOST_INPUTS_NAMED = 16
 # XLA calls back into Python while it compiles these, and no key can say what comes of that.
@@ -82,21 +91,29 @@ def _check_cacheable(given: Mapping[str, Any]) -> None:
     if "CompileOnly" in type(backend).__name__ or not getattr(
         backend, "supports_executable_serialization", True
     ):
-        raise UncacheableError(f"the {backend.platform} backend cannot load what it has compiled")
+        raise UncacheableError(
+            f"the {backend.platform} backend cannot load what it has compiled", Cause.RUNTIME
+        )
     if len({device.process_index for device in given["executable_devices"]}) > 1:
-        raise UncacheableError("it spans several processes, which may have to compile together")
+        raise UncacheableError(
+            "it spans several processes, which may have to compile together", Cause.RANKS
+        )
     if config.enable_pgle.value or config.compilation_cache_expect_pgle.value:
-        raise UncacheableError("it is compiled by a profile of its own runs")
+        raise UncacheableError("it is compiled by a profile of its own runs", Cause.OPTIONS)
     if "--xla_dump_to" in os.environ.get("XLA_FLAGS", "") or _dumps(given["compile_options"]):
-        raise UncacheableError("a dump of the compile is asked for")
+        raise UncacheableError("a dump of the compile is asked for", Cause.OPTIONS)
     if given["host_callbacks"] and "host_callbacks" not in (
         backend.deserialize_executable.__doc__ or ""
     ):
-        raise UncacheableError("this JAX cannot load an executable that has callbacks")
+        raise UncacheableError(
+            "this JAX cannot load an executable that has callbacks", Cause.VERSION
+        )
     code = mlir.module_to_bytecode(given["computation"])
     for target, feature in _RUN_WHILE_COMPILING.items():
         if target in code:
-            raise UncacheableError(f"{feature} runs the program's code while XLA compiles")
+            raise UncacheableError(
+                f"{feature} runs the program's code while XLA compiles", Cause.CODE
+            )
 
 
 def _host(given: Mapping[str, Any]) -> dict[str, str]:

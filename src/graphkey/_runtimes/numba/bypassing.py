@@ -20,14 +20,8 @@ from graphkey._runtimes.numba import compiled, extensions, history, key
 from graphkey._runtimes.numba.history import Call, Overload
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request, StandIn
-from graphkey._support import hex_digest, program_name, whole_file
-from graphkey._support.code import (
-    NATIVE_FUNCTIONS,
-    Opened,
-    is_installed,
-    loaded_source,
-)
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, hex_digest, program_name, whole_file
+from graphkey.plugin.code import NATIVE_FUNCTIONS, Opened, is_installed, loaded_source
 
 _KNOWN_BY_SOURCE = (types.FunctionType, types.ModuleType, type, *NATIVE_FUNCTIONS)
 
@@ -129,7 +123,9 @@ class _RoughReading(Reading):
     def check_reads_no_outside(self) -> None:
         """An overload that reads a file, say, can give other code from the same source."""
         if self._has_own_extension and self._has_gap:
-            raise UncacheableError("an extension reads something that cannot be followed")
+            raise UncacheableError(
+                "an extension reads something that cannot be followed", Cause.CODE
+            )
 
     def of_extensions(self, general: list[Any]) -> str:
         self._is_in_extensions = True

@@ -12,7 +12,7 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc import parallel
 
 from graphkey._runtimes.numba import embedding, history
-from graphkey._support import Transient, Unsavable
+from graphkey.plugin import Transient, Unsavable
 
 
 class Compiled(NamedTuple):

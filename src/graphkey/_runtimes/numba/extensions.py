@@ -16,8 +16,8 @@ from numba.core.typing.asnumbatype import as_numba_type
 from numba.core.typing.typeof import typeof_impl
 
 from graphkey._runtimes.numba.history import FOLDER
-from graphkey._support import hex_digest
-from graphkey._support.code import Library, Packaged, Replaced, is_packaged
+from graphkey.plugin import hex_digest
+from graphkey.plugin.code import Library, Packaged, Replaced, is_packaged
 
 OWN_FOLDERS = (FOLDER, *(each.__path__[0] + os.sep for each in (llvmlite, numpy)))
 _OF_LOWERING = ("functions", "getattrs", "setattrs", "casts", "constants")

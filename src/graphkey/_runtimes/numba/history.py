@@ -4,12 +4,13 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numba
 from numba.core import sigutils, targetconfig
+
+from graphkey.plugin import replaced
 
 FOLDER = os.path.dirname(numba.__file__) + os.sep
 
@@ -63,13 +64,8 @@ loaded = weakref.WeakSet[Any]()  # the libraries that came from an entry
 settings_used: set[str] = set()  # by real compiles
 
 
-@contextlib.contextmanager
-def working(work: Work | None) -> Iterator[None]:
-    before, thread.work = thread.work, work
-    try:
-        yield
-    finally:
-        thread.work = before
+def working(work: Work | None) -> contextlib.AbstractContextManager[None]:
+    return replaced(thread, "work", work)
 
 
 def note_call(call: Call) -> None:

@@ -11,6 +11,7 @@ from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request, StandIn
 from graphkey._runtimes.numba.stored import Stored
 from graphkey.plugin import (
+    Cause,
     Draft,
     Entry,
     Job,
@@ -58,7 +59,9 @@ class CodeJob(_NumbaJob):
         self._reading = Reading()
         self._code = key.code_of(self._reading, request)
         if any(each.is_compiling for each in self._reading.own_dispatchers):
-            raise UncacheableError("it calls a function that is being compiled without the cache")
+            raise UncacheableError(
+                "it calls a function that is being compiled without the cache", Cause.STATE
+            )
         self._call = Call.of(request.owner, request.sig)
         self._settings = key.settings_digest()
         components = self._code | key.context_of(self._reading, request)
@@ -68,7 +71,9 @@ class CodeJob(_NumbaJob):
     def build(self, draft: Draft) -> Any:
         kept, work = bypassing.kept_for(self._request), Work()
         if kept and not self.cache.settings.refresh and (refusal := kept.refusal()):
-            raise UncacheableError(refusal)  # so the bypass loads what a compile would make again
+            raise UncacheableError(
+                refusal, Cause.STATE
+            )  # so the bypass loads what a compile would make again
         with warned.noted() as warnings:
             made = self._compile(draft, work)
         self._note(made, work.callees, warnings)
@@ -109,9 +114,9 @@ class CodeJob(_NumbaJob):
     def _check_key_still_holds(self) -> None:
         if len(history.settings_used | {key.settings_digest()}) > 1:
             # Numba keeps what it has compiled of its own functions, and links that in.
-            raise UncacheableError("Numba's settings changed after an earlier compile")
+            raise UncacheableError("Numba's settings changed after an earlier compile", Cause.STATE)
         if key.code_of(Reading(), self._request) != self._code:
-            raise UncacheableError("its compile changed something that it reads")
+            raise UncacheableError("its compile changed something that it reads", Cause.STATE)
 
     def _note(self, made: Any, callees: list[Call], warnings: list[warned.Warned]) -> None:
         texts = frozenset(each.text for each in warnings)
@@ -142,7 +147,9 @@ class LoopJob(_NumbaJob):
         library = self._compile(draft, Work())
         compiled.check_holds_no_address(library)
         if compiled.called_by_pointer(library):
-            raise UncacheableError("its function calls functions that call each other")
+            raise UncacheableError(
+                "its function calls functions that call each other", Cause.RUNTIME
+            )
         _, *code = library.serialize_using_object_code()
         (draft.folder / _CODE).write_bytes(saving.dumps(("loop", *code), []))
         return draft.value

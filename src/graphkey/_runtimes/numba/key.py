@@ -15,10 +15,8 @@ from numba.core.registry import cpu_target
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request
-from graphkey._support import differences, float_mode, hex_digest
-from graphkey._support.code import c_library, python_abi
-from graphkey.plugin import Reason, UncacheableError
-from graphkey.plugin.code import package_digest
+from graphkey.plugin import Cause, Reason, UncacheableError, differences, float_mode, hex_digest
+from graphkey.plugin.code import c_library, package_digest, python_abi
 
 # Every other setting is keyed, also one that a later release adds.
 _UNKEYED = re.compile(
@@ -94,9 +92,9 @@ def _digest_of_settings(texts: tuple[str, ...]) -> str:
 def _surroundings() -> dict[str, str]:
     for name, value in _settings().items():
         if value not in _HARMLESS and _SHOWS_THE_COMPILE.fullmatch(name):
-            raise UncacheableError(f"Numba's setting {name} asks for a real compile")
+            raise UncacheableError(f"Numba's setting {name} asks for a real compile", Cause.OPTIONS)
     if event._registered["numba:run_pass"]:
-        raise UncacheableError("the program listens to the compiler's passes")
+        raise UncacheableError("the program listens to the compiler's passes", Cause.OPTIONS)
     triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     target = {"system": triple, "cpu": name, "instructions": hex_digest(features.encode())}
     target |= float_mode() | python_abi() | c_library()

@@ -21,10 +21,8 @@ from numba.stencils.stencil import StencilFunc
 from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.embedding import is_found_by_name, portable_name
 from graphkey._runtimes.numba.request import compiler_of, declared
-from graphkey._support import hex_digest
-from graphkey._support.code import Opened, is_packaged, is_pythons_file, with_inner
-from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import Reach
+from graphkey.plugin import Cause, UncacheableError, hex_digest
+from graphkey.plugin.code import Opened, Reach, is_packaged, is_pythons_file, with_inner
 
 _LARGEST_ARRAY_BYTES = 10**6  # of a larger one, Numba compiles in the address
 # An overload's own code runs as Python, and may call these. They follow from their arguments.
@@ -68,9 +66,11 @@ class Reading(Reach):
     def check_unchanged(self, function: Any, now: object) -> None:
         if history.first_seen.setdefault(function, now) != now:
             why = "reads something that changed after it was compiled"
-            raise UncacheableError(f"`{function.__qualname__}` {why}")
+            raise UncacheableError(f"`{function.__qualname__}` {why}", Cause.STATE)
         if function in history.uncached and self.needs_cached_callees:
-            raise UncacheableError(f"`{function.__qualname__}` has code that is not cached")
+            raise UncacheableError(
+                f"`{function.__qualname__}` has code that is not cached", Cause.STATE
+            )
 
     def is_own_module(self, name: str) -> bool:
         return extensions.LIBRARY.is_own_module(name)
@@ -151,19 +151,23 @@ class Reading(Reach):
 
     def _dispatcher(self, value: Any) -> Opened:
         if type(value) is not registry.CPUDispatcher:
-            raise UncacheableError(f"it calls a `{type(value).__name__}`")
+            raise UncacheableError(f"it calls a `{type(value).__name__}`", Cause.CODE)
         if id(value) not in self._numbers:
             self._number(value)
             self.dispatchers.append(value)
         is_known = value.py_func in history.first_seen or self._is_installed(value.py_func)
         if value.overloads and not is_known:
-            raise UncacheableError(f"`{value.__name__}` was compiled without the cache")
+            raise UncacheableError(
+                f"`{value.__name__}` was compiled without the cache", Cause.STATE
+            )
         how = [value.targetoptions, declared(value.locals), compiler_of(value).pipeline_class]
         return "dispatcher", [value.py_func, *how]
 
     def _type(self, value: Any) -> Opened:
         if "jitclass" in value.name or isinstance(value, kinds.DeferredType):
-            raise UncacheableError("it uses a `jitclass`, whose type is this process's own")
+            raise UncacheableError(
+                "it uses a `jitclass`, whose type is this process's own", Cause.STATE
+            )
         if isinstance(value, kinds.Dispatcher):
             return "type", [type(value), value.dispatcher]
         if isinstance(value, kinds.Function | kinds.BoundFunction):
@@ -204,7 +208,7 @@ class Reading(Reach):
             if "<locals>" not in getattr(value, "__qualname__", ""):
                 return f"{type(value).__name__} {home} {getattr(value, '__qualname__', name)}", []
         elif is_numpys and name:
-            raise UncacheableError(f"it calls `numpy.{name}`, which cannot be followed")
+            raise UncacheableError(f"it calls `numpy.{name}`, which cannot be followed", Cause.CODE)
         return None
 
 
@@ -228,7 +232,7 @@ def _array(value: Any) -> Opened:
         or value.dtype.hasobject
         or type(value) not in (np.ndarray, np.recarray)
     ):
-        raise UncacheableError("it reads a global array by its address")
+        raise UncacheableError("it reads a global array by its address", Cause.STATE)
     layout = f"{value.shape} {value.strides} {value.flags.aligned} {type(value).__name__}"
     return f"array {layout} {hex_digest(value.tobytes())}", [value.dtype]
 

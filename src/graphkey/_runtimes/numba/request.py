@@ -1,10 +1,11 @@
 """One compile that Numba has been asked for, and the ways to let Numba go on with it."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numba.core import caching, sigutils
+
+from graphkey.plugin import replaced
 
 
 class StandIn(caching.NullCache):  # type: ignore[misc]
@@ -40,7 +41,7 @@ class Request(NamedTuple):
         return None if isinstance(cache, caching.NullCache) else cache
 
     def called_with(self, cache: Any) -> Any:
-        with _replaced(self.owner, self.cache_attribute, cache):
+        with replaced(self.owner, self.cache_attribute, cache):
             return self.call()
 
     def compiled(self) -> tuple[Any, Any]:
@@ -57,7 +58,7 @@ class Request(NamedTuple):
             return inserted(load())
 
         stand_in = _Compiler(in_place_of_the_compile, compiler_of(self.owner))
-        with _replaced(self.owner, "_compiler", stand_in):
+        with replaced(self.owner, "_compiler", stand_in):
             return self.call()
 
 
@@ -81,13 +82,3 @@ def inserted(made: Any) -> Any:
     """Lets other functions call it."""
     made.target_context.insert_user_function(made.entry_point, made.fndesc, [made.library])
     return made
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)

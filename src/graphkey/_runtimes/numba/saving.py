@@ -10,7 +10,7 @@ from numba.core import types
 from numba.core.environment import Environment, lookup_environment
 
 from graphkey._runtimes.numba.embedding import ByName
-from graphkey._support import Unsavable, one_line
+from graphkey.plugin import Unsavable, one_line
 
 
 def dumps(value: Any, objects: list[Any]) -> bytes:

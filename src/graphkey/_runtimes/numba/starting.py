@@ -8,8 +8,7 @@ from graphkey._runtimes.numba import recursion
 from graphkey._runtimes.numba.bypassing import compile_around
 from graphkey._runtimes.numba.job import CodeJob
 from graphkey._runtimes.numba.request import Request
-from graphkey._support import interruptible
-from graphkey.plugin import Subject, intercept
+from graphkey.plugin import Subject, intercept, interruptible
 
 
 @interruptible

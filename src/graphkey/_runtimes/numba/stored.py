@@ -13,7 +13,7 @@ from graphkey._runtimes.numba.inspecting import inspectable
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import inserted
 from graphkey._runtimes.numba.warned import Warned
-from graphkey._support import Transient, Unsavable
+from graphkey.plugin import Transient, Unsavable
 
 
 class StoredCall(NamedTuple):

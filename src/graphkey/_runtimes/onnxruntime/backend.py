@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
+from graphkey._base.hardware import on_baseline
+from graphkey._models.backends.optional import Recipe
+from graphkey._models.backends.required import Details
 from graphkey._runtimes.onnxruntime import forms, optimized, providers
 from graphkey._runtimes.onnxruntime.options import CONFIG, DATA_FOLDER, Setup
 from graphkey._runtimes.onnxruntime.sessions import (
@@ -19,8 +22,7 @@ from graphkey._runtimes.onnxruntime.sessions import (
     run_session,
     settle_float_mode,
 )
-from graphkey._support import Details, Recipe, float_mode, on_baseline
-from graphkey.plugin import Backend, Cost, Request, UncacheableError, cpu
+from graphkey.plugin import Backend, Cause, Cost, Request, UncacheableError, cpu, float_mode
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -39,6 +41,7 @@ _HOW_TO_LOAD = {
 
 
 class _ProviderMissingError(UncacheableError):
+    cause = Cause.HARDWARE
     worth_a_warning = True
 
 
@@ -102,11 +105,15 @@ class OnnxRuntime(Backend):
     def needs_names(self, request: Request) -> bool:
         setup: Setup = request.options
         if "com.microsoft.EPContext" in request.summary.operators:
-            raise UncacheableError("the model is compiled already: it holds EPContext nodes")
+            raise UncacheableError(
+                "the model is compiled already: it holds EPContext nodes", Cause.RUNTIME
+            )
         # onnxruntime's releases differ on whether that option also moves a file's data.
         source, folder = request.source, setup.config.get(DATA_FOLDER)
         if folder and source.companions and (source.path or folder != source.data_folder):
-            raise UncacheableError(f"{DATA_FOLDER} is understood only for a session from bytes")
+            raise UncacheableError(
+                f"{DATA_FOLDER} is understood only for a session from bytes", Cause.OPTIONS
+            )
         profiled = (
             providers.profiled_values(setup.providers)
             if providers.TENSORRT in setup.providers

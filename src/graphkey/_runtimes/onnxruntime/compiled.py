@@ -9,6 +9,9 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from graphkey._models.backends.optional import Recipe
+from graphkey._models.backends.request import Amend
+from graphkey._models.backends.required import Details
 from graphkey._runtimes.onnxruntime.optimized import model_input
 from graphkey._runtimes.onnxruntime.options import DATA_FOLDER, Setup
 from graphkey._runtimes.onnxruntime.providers import accelerators, effective_options
@@ -18,8 +21,7 @@ from graphkey._runtimes.onnxruntime.sessions import (
     open_session,
     quiet_options,
 )
-from graphkey._support import Amend, Details, Recipe
-from graphkey.plugin import Request, UncacheableError
+from graphkey.plugin import Cause, Request, UncacheableError
 
 _MODEL, _ENGINES = "model.onnx", "engines"
 WATCH_SECONDS = 5.0
@@ -156,7 +158,7 @@ class _PrivateEngines:
             shutil.rmtree(artifact / _ENGINES, ignore_errors=True)
             shutil.copytree(self.folder, artifact / _ENGINES)
             if self._listing() != listing:
-                raise UncacheableError("the provider is still writing")
+                raise UncacheableError("the provider is still writing", Cause.STATE)
 
         with self._publishing:
             if self._amend and listing and listing != self._published:

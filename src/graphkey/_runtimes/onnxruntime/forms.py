@@ -2,9 +2,9 @@
 
 import onnxruntime
 
+from graphkey._models.identity.summary import Summary
 from graphkey._runtimes.onnxruntime.options import SAVE_PACKED, Setup
 from graphkey._runtimes.onnxruntime.providers import accelerators
-from graphkey._support import Summary
 from graphkey.plugin import Cost, Request
 
 # Flatbuffers address 2 GB, and optimizing can add to a model.

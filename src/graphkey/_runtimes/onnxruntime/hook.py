@@ -5,8 +5,8 @@ from typing import Any
 
 import onnxruntime
 
+from graphkey._models.formats.source import IN_MEMORY
 from graphkey._runtimes.onnxruntime import calls
-from graphkey._support import IN_MEMORY
 from graphkey.plugin import Patch, Patches, Subject, check_version, report_failure
 
 

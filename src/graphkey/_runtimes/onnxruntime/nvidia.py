@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterator
 
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
@@ -26,7 +26,7 @@ def gpu(index: int) -> dict[str, str]:
         or driver.cuDeviceGetName(name, len(name), device)
         or driver.cuDriverGetVersion(ctypes.byref(version))
     ):
-        raise UncacheableError(f"the CUDA driver does not describe GPU {index}")
+        raise UncacheableError(f"the CUDA driver does not describe GPU {index}", Cause.HARDWARE)
     return {
         "gpu": name.value.decode("latin-1"),
         "compute capability": f"{major.value}.{minor.value}",
@@ -41,7 +41,9 @@ def tensorrt_versions() -> str:
     libraries = _libraries(*map(pattern.format, range(8, 14)))
     if versions := " ".join(str(library.getInferLibVersion()) for library in libraries):
         return versions
-    raise UncacheableError("TensorRT's library cannot be loaded to ask its version")
+    raise UncacheableError(
+        "TensorRT's library cannot be loaded to ask its version", Cause.TOOLCHAIN
+    )
 
 
 @functools.cache
@@ -52,7 +54,9 @@ def tensorrt_rtx_versions(folder: str = "") -> str:
     libraries = _libraries(*(os.path.join(folder, name) for name in names), *names)
     versions = {str(library.getInferLibVersion()) for library in libraries}
     if not versions:
-        raise UncacheableError("TensorRT RTX's library cannot be loaded to ask its version")
+        raise UncacheableError(
+            "TensorRT RTX's library cannot be loaded to ask its version", Cause.TOOLCHAIN
+        )
     return " ".join(sorted(versions))
 
 

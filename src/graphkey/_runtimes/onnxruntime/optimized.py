@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
+from graphkey._base.blob import MemoryBlob
+from graphkey._models.backends.optional import Recipe
+from graphkey._models.backends.required import Details
 from graphkey._runtimes.onnxruntime import forms
 from graphkey._runtimes.onnxruntime.options import DATA_FOLDER, SAVE_PACKED, Setup
 from graphkey._runtimes.onnxruntime.sessions import interface, open_session, quiet_options
-from graphkey._support import Details, MemoryBlob, Recipe
 from graphkey.plugin import Request
 
 if TYPE_CHECKING:
@@ -55,8 +57,8 @@ def model_input(request: Request) -> Iterator[Path | bytes]:
 
 
 def _save(form: str, upgrade: bool, plain: Details, request: Request, folder: Path) -> Details:
+    from graphkey._base.timing import UntilSaving
     from graphkey._runtimes.onnxruntime.portable import finishes_on_load, level_to_save
-    from graphkey._support import UntilSaving
 
     setup: Setup = request.options
     # onnxruntime would move a list of sizes out to the data file, and then refuse to read it there.

@@ -23,8 +23,14 @@ from graphkey._runtimes.onnxruntime.providers import (
     takes_no_node,
     without_missing_tensorrt,
 )
-from graphkey._support import hex_digest
-from graphkey.plugin import UncacheableError, environment, file_digest, option_text
+from graphkey.plugin import (
+    Cause,
+    UncacheableError,
+    environment,
+    file_digest,
+    hex_digest,
+    option_text,
+)
 
 CONFIG = "add_session_config_entry"
 DEVICES = "add_provider_for_devices"
@@ -61,6 +67,7 @@ _RUN_TIME_VARIABLES = (
 
 
 class OpaqueOptionsError(UncacheableError):
+    cause = Cause.OPTIONS
     worth_a_warning = True  # one word fixes it
 
     def __init__(self) -> None:
@@ -114,7 +121,7 @@ class Setup(NamedTuple):
         asked = [name for name in _NEEDS_COMPILE if config.get(name, "0") not in ("", "0")]
         if asked or self.properties["optimized_model_filepath"]:
             name = asked[0] if asked else "optimized_model_filepath"
-            raise UncacheableError(f"the option {name} asks for a real compile")
+            raise UncacheableError(f"the option {name} asks for a real compile", Cause.OPTIONS)
         keyed = {
             name: getattr(value, "name", None) or option_text(value)
             for name, value in self.properties.items()
@@ -198,11 +205,15 @@ def _keyed_call(name: str, arguments: tuple[Any, ...]) -> tuple[str, str]:
             array = arguments[1].numpy()
         except Exception as error:
             raise UncacheableError(
-                f"the added initializer {arguments[0]!r} is unreadable"
+                f"the added initializer {arguments[0]!r} is unreadable", Cause.OPTIONS
             ) from error
         if array.dtype.hasobject:  # its bytes are addresses
-            raise UncacheableError(f"the added initializer {arguments[0]!r} holds strings")
+            raise UncacheableError(
+                f"the added initializer {arguments[0]!r} holds strings", Cause.OPTIONS
+            )
         shape = "(" + ", ".join(map(str, array.shape)) + ",)"[array.ndim != 1 :]
         described = f"{arguments[1].data_type()} {shape} {hex_digest(array.tobytes())}"
         return f"initializer {arguments[0]}", described
-    raise UncacheableError(f"SessionOptions.{name} was called, and its effect cannot be keyed")
+    raise UncacheableError(
+        f"SessionOptions.{name} was called, and its effect cannot be keyed", Cause.OPTIONS
+    )

@@ -4,10 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from graphkey._base.errors import UsageError, refuse_near_miss, unknown_name
+from graphkey._base.units import parse_flag
 from graphkey._runtimes.onnxruntime.calls import PROPERTIES, SessionOptions
 from graphkey._runtimes.onnxruntime.options import CONFIG, Setup, is_run_time
 from graphkey._runtimes.onnxruntime.providers import CPU, RUN_TIME_OPTIONS, takes_no_node
-from graphkey._support import UsageError, one_line, parse_flag, refuse_near_miss, unknown_name
+from graphkey.plugin import one_line
 
 _LEVELS = {"disable": 0, "none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 _OVERRIDES = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphkey._runtimes.onnxruntime.providers import RUN_TIME_OPTIONS
-from graphkey.plugin import UncacheableError, file_digest, option_text
+from graphkey.plugin import Cause, UncacheableError, file_digest, option_text
 
 _NVIDIA = 0x10DE
 # Where a device sits in one machine says nothing of what it is.
@@ -16,7 +16,9 @@ def keyed_plugin(devices: Sequence[Any], options: Mapping[str, str]) -> dict[str
     name, about = devices[0].ep_name, dict(devices[0].ep_metadata)
     library = about.pop("library_path", "")
     if not os.path.isfile(library):
-        raise UncacheableError(f"{name} was added by its devices, but names no library to key")
+        raise UncacheableError(
+            f"{name} was added by its devices, but names no library to key", Cause.TOOLCHAIN
+        )
     given = {**devices[0].ep_options, **options}
     keyed = {
         f"{name} library": f"file {file_digest(library)}",

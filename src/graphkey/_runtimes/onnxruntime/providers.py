@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnxruntime
 
-from graphkey.plugin import UncacheableError, environment, option_text
+from graphkey.plugin import Cause, UncacheableError, environment, option_text
 
 CPU = "CPUExecutionProvider"
 AZURE = "AzureExecutionProvider"
@@ -74,7 +74,7 @@ def _tensorrt(name: str, options: Options) -> Mapping[str, str]:
 
     for option in _TENSORRT_UNCACHEABLE:
         if options.get(option, "0").lower() not in ("", "0", "false"):
-            raise UncacheableError(f"the option {option} asks for a real compile")
+            raise UncacheableError(f"the option {option} asks for a real compile", Cause.OPTIONS)
     return {**_cuda(name, options), "tensorrt": tensorrt_versions()}
 
 
@@ -94,10 +94,14 @@ def _coreml(name: str, options: Options) -> Mapping[str, str]:
 def _migraphx(name: str, options: Options) -> Mapping[str, str]:
     """The provider puts its own version and the GPU's architecture into its files' names."""
     if os.environ.get("ORT_MIGRAPHX_MODEL_CACHE_PATH"):
-        raise UncacheableError("ORT_MIGRAPHX_MODEL_CACHE_PATH overrides graphkey's folder")
+        raise UncacheableError(
+            "ORT_MIGRAPHX_MODEL_CACHE_PATH overrides graphkey's folder", Cause.OPTIONS
+        )
     asked = options.get("migraphx_int8_enable"), os.environ.get("ORT_MIGRAPHX_INT8_ENABLE")
     if any((value or "0").lower() not in ("0", "false") for value in asked):
-        raise UncacheableError("MIGraphX reads its int8 calibration from a folder of its own")
+        raise UncacheableError(
+            "MIGraphX reads its int8 calibration from a folder of its own", Cause.OPTIONS
+        )
     return {**_listed_devices(name, options), **environment("MIGRAPHX_")}
 
 
@@ -128,7 +132,7 @@ def _openvino(name: str, options: Options) -> Mapping[str, str]:
 
 def _intel_devices(folder: str, device_type: str) -> dict[str, str]:
     """The device that is named. If the choice is left to OpenVINO, all that it could choose."""
-    from graphkey._support import intel
+    from graphkey._base import intel
 
     if device_type.startswith("CPU"):
         return {}
@@ -168,9 +172,9 @@ def accelerators(requested: Mapping[str, Options], plugin: str = "") -> dict[str
         names = [name for name in names if name in onnxruntime.get_available_providers()]
     for name in names:
         if name not in _KNOWN:
-            raise UncacheableError(f"graphkey cannot describe the device of {name}")
+            raise UncacheableError(f"graphkey cannot describe the device of {name}", Cause.HARDWARE)
     if sum(_KNOWN[name].compiles for name in names) > 1:
-        raise UncacheableError("more than one of the providers compiles")
+        raise UncacheableError("more than one of the providers compiles", Cause.OPTIONS)
     return {name: _KNOWN[name] for name in names}
 
 
@@ -217,7 +221,8 @@ def _tensorrt_variables() -> dict[str, str]:
             else:
                 raise UncacheableError(
                     f"the provider would ignore {variable} once graphkey adds options to it. "
-                    "Pass that setting as a provider option"
+                    "Pass that setting as a provider option",
+                    Cause.OPTIONS,
                 )
     return options
 

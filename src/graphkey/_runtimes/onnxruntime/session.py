@@ -6,14 +6,20 @@ import os
 import weakref
 from typing import Any, cast
 
-from graphkey import _support, plugin
-from graphkey._support import Details, Result, Transient
-from graphkey.plugin import HookedJob, Outcome, Request, Source
+from graphkey import plugin
+from graphkey._base.errors import UsageError, missing_extra
+from graphkey._base.failures import Unreadable
+from graphkey._base.paths import utf8_path
+from graphkey._models.backends.required import Details
+from graphkey._models.caching.result import Result
+from graphkey._models.caching.served import Served
+from graphkey._models.formats.source import IN_MEMORY
+from graphkey.plugin import HookedJob, Outcome, Request, Source, Transient
 
 try:
     from graphkey._runtimes.onnxruntime.backend import OnnxRuntime
 except ImportError as error:
-    raise _support.missing_extra("graphkey.InferenceSession", "onnxruntime") from error
+    raise missing_extra("graphkey.InferenceSession", "onnxruntime") from error
 from graphkey._runtimes.onnxruntime.calls import PlainSession, SessionOptions, create_natively
 from graphkey._runtimes.onnxruntime.optimized import FORMS
 from graphkey._runtimes.onnxruntime.options import DATA_FOLDER, OpaqueOptionsError, Setup
@@ -39,9 +45,7 @@ class _SessionJob(HookedJob):
         if details["form"] not in FORMS:
             return super().load_from(folder, details)
         # As text, because importing pathlib would be a fifth of what graphkey adds to a hit.
-        return cast(OnnxRuntime, self.backend).load(
-            self.request, _support.utf8_path(folder), details
-        )
+        return cast(OnnxRuntime, self.backend).load(self.request, utf8_path(folder), details)
 
 
 def create_through_cache(
@@ -49,7 +53,7 @@ def create_through_cache(
 ) -> None:
     """Stands in for the method that `__init__`, `set_providers` and provider fallback all call."""
     model = session._model_path or session._model_bytes
-    name = os.fsdecode(session._model_path or _support.IN_MEMORY)
+    name = os.fsdecode(session._model_path or IN_MEMORY)
 
     weakly = _weakly(session)  # its result keeps the job
 
@@ -68,7 +72,7 @@ def create_through_cache(
         if setup.opaque is not None:
             raise OpaqueOptionsError
         if isinstance(model, str) and model.startswith("hf://"):
-            raise _support.Unreadable("a session takes a file; Cache.compile takes hf:// names")
+            raise Unreadable("a session takes a file; Cache.compile takes hf:// names")
         source = plugin.open_source(model, setup.config.get(DATA_FOLDER))
         job = _SessionJob(Request(source, setup), job.backend, natively)
         return job
@@ -79,7 +83,7 @@ def create_through_cache(
             vars(session).update({k: v for k, v in loaded.items() if k not in _CALLERS_OWN})
         if id(session) not in _results:
             weakref.finalize(session, _results.pop, id(session), None).atexit = False
-        _results[id(session)] = _support.Served(job, outcome).result(weakly)
+        _results[id(session)] = Served(job, outcome).result(weakly)
 
     plugin.intercept(prepared, natively, job.subject, ended)
 
@@ -90,7 +94,7 @@ def _weakly(session: Any) -> Any:
 
     def load() -> Any:
         if (alive := reference()) is None:
-            raise _support.UsageError("the session that this result belongs to is gone.")
+            raise UsageError("the session that this result belongs to is gone.")
         return alive
 
     return load
@@ -110,8 +114,8 @@ def _as_bytes(model: Any) -> bytes:
     if source.data_folder == os.getcwd():
         return source.main.whole()
     # onnxruntime would look for its external data in the working directory.
-    from graphkey._support.graph import read_model
-    from graphkey._support.onnx import to_bytes
+    from graphkey._models.formats.reading import read_model
+    from graphkey._models.onnx.writer import to_bytes
 
     return to_bytes(read_model(source))
 

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from graphkey._base.digest import ESCAPED
 from graphkey._runtimes.onnxruntime.calls import PlainSession, SessionOptions, create_natively
 from graphkey._runtimes.onnxruntime.options import Setup
-from graphkey._support import ESCAPED
 from graphkey.plugin import Request
 
 if TYPE_CHECKING:

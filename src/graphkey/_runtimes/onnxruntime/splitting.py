@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphkey._support import FileBlob
-from graphkey._support.onnx import CLASSES
+from graphkey._base.blob import FileBlob
+from graphkey._models.onnx.schema import CLASSES
 
 # A file costs a `stat` at each start and a request in each transfer, whatever its size.
 LEAST_BYTES = 64 * 1024

@@ -11,6 +11,10 @@ from typing import Any
 
 import openvino
 
+from graphkey._base.hardware import check_baseline, on_baseline
+from graphkey._base.intel import VIRTUAL_DEVICES, describe_device
+from graphkey._base.paths import utf8_path
+from graphkey._models.backends.required import Details
 from graphkey._runtimes.openvino.calls import Core, MethodCall, compile_natively, history
 from graphkey._runtimes.openvino.mappings import import_mapped
 from graphkey._runtimes.openvino.properties import (
@@ -20,16 +24,7 @@ from graphkey._runtimes.openvino.properties import (
     set_properties,
     written_properties,
 )
-from graphkey._support import (
-    VIRTUAL_DEVICES,
-    Details,
-    check_baseline,
-    describe_device,
-    float_mode,
-    on_baseline,
-    utf8_path,
-)
-from graphkey.plugin import Backend, Cost, Request, UncacheableError
+from graphkey.plugin import Backend, Cause, Cost, Request, UncacheableError, float_mode
 
 _BLOB = "model.blob"
 _HARMLESS_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE")
@@ -40,6 +35,7 @@ _UNSUPPORTED = frozenset(
 
 
 class _UnwatchedCoreError(UncacheableError):
+    cause = Cause.STATE
     worth_a_warning = True
 
 
@@ -85,12 +81,15 @@ class OpenVino(Backend):
     def portable_options(self, request: Request) -> dict[str, Any]:
         # A blob is for the instruction set that its process may use, and no other imports it.
         if request.options["device"] != "CPU":
-            raise UncacheableError("OpenVINO compiles for the very device that it finds")
+            raise UncacheableError(
+                "OpenVINO compiles for the very device that it finds", Cause.HARDWARE
+            )
         check_baseline()
         if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() != "AVX2":
             raise UncacheableError(
                 "OpenVINO has a baseline only for a whole process. Start it with "
-                "ONEDNN_MAX_CPU_ISA=AVX2, where the cache is filled and where it is used"
+                "ONEDNN_MAX_CPU_ISA=AVX2, where the cache is filled and where it is used",
+                Cause.HARDWARE,
             )
         return _OnBaseline(request.options)
 
@@ -117,7 +116,7 @@ class OpenVino(Backend):
             portable = isinstance(options, _OnBaseline)
             return on_baseline() | float_mode() if portable else super().target(options)
         if device.partition(":")[0] in VIRTUAL_DEVICES:
-            raise UncacheableError(f"{device} chooses its hardware at run time")
+            raise UncacheableError(f"{device} chooses its hardware at run time", Cause.HARDWARE)
         return describe_device(device, lambda *asked: str(self.core.get_property(*asked)))
 
     def supports(self, domain: str, operator: str) -> bool:
@@ -142,7 +141,9 @@ class OpenVino(Backend):
         fresh.export_model(exported)
         named = re.search(rb"isa=(.*)", bytes(exported.getbuffer()[:256]))
         if isinstance(request.options, _OnBaseline) and named and b"AVX2" not in named[1]:
-            raise UncacheableError("ONEDNN_MAX_CPU_ISA was set after OpenVINO had read it")
+            raise UncacheableError(
+                "ONEDNN_MAX_CPU_ISA was set after OpenVINO had read it", Cause.STATE
+            )
         (folder / _BLOB).write_bytes(exported.getbuffer())
         request.prove_against(fresh)
         return details

@@ -7,19 +7,25 @@ from typing import Any
 
 import openvino
 
+from graphkey._base.blob import MemoryBlob
+from graphkey._base.digest import content_digests
+from graphkey._models.formats.registry import find_frontend
+from graphkey._models.formats.source import IN_MEMORY
 from graphkey._runtimes.openvino.backend import OpenVino
 from graphkey._runtimes.openvino.calls import compile_natively, history
 from graphkey._runtimes.openvino.ir.memory import serialize
 from graphkey._runtimes.openvino.properties import OWN_CACHE, set_properties
-from graphkey._support import (
-    IN_MEMORY,
-    MemoryBlob,
+from graphkey.plugin import (
+    HookedJob,
+    ModelError,
+    Request,
+    Source,
+    Subject,
     Transient,
-    content_digests,
-    find_frontend,
     hex_digest,
+    intercept,
+    open_source,
 )
-from graphkey.plugin import HookedJob, ModelError, Request, Source, Subject, intercept, open_source
 
 _SAME_UNDER_AUTO = ("NETWORK_NAME", "EXECUTION_DEVICES", "OPTIMAL_NUMBER_OF_INFER_REQUESTS")
 

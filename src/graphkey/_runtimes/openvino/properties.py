@@ -7,7 +7,7 @@ from typing import Any
 import openvino
 
 from graphkey._runtimes.openvino.calls import MethodCall
-from graphkey.plugin import UncacheableError, file_digest, option_text
+from graphkey.plugin import Cause, UncacheableError, file_digest, option_text
 
 # OpenVINO's own cache goes by a file's path, so no entry is built through it.
 OWN_CACHE = ("CACHE_DIR", "CACHE_PATH")
@@ -20,7 +20,9 @@ def keyed_properties(properties: Mapping[str, Any]) -> dict[str, str]:
     keyed = {name: _text(value) for name, value in properties.items() if name not in _UNKEYED}
     for name, refused in _WEIGHTLESS.items():
         if keyed.get(name, "").upper() == refused:
-            raise UncacheableError(f"{name} asks for a compiled model without its weights")
+            raise UncacheableError(
+                f"{name} asks for a compiled model without its weights", Cause.OPTIONS
+            )
     return keyed
 
 
@@ -38,9 +40,13 @@ def keyed_history(calls: list[MethodCall], device: str) -> dict[str, str]:
         if name == "add_extension" and _is_file(arguments[0]):
             keyed.setdefault("extensions", []).append(f"file {file_digest(arguments[0])}")
         elif name == "add_extension":
-            raise UncacheableError("the Core has an extension that is not given by its file's path")
+            raise UncacheableError(
+                "the Core has an extension that is not given by its file's path", Cause.OPTIONS
+            )
         elif name != "set_property":
-            raise UncacheableError(f"Core.{name} was called, and its effect cannot be keyed")
+            raise UncacheableError(
+                f"Core.{name} was called, and its effect cannot be keyed", Cause.OPTIONS
+            )
     for scope, properties in set_properties(calls, device):
         for name, text in keyed_properties(properties).items():
             keyed.setdefault(name, []).append(f"{scope} {text}".lstrip())

@@ -8,7 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from graphkey._support import Details, UntilSaving, UsageError, check_inputs, refuse_near_miss
+from graphkey._base.errors import UsageError, refuse_near_miss
+from graphkey._base.timing import UntilSaving
+from graphkey._models.backends.request import check_inputs
+from graphkey._models.backends.required import Details
 from graphkey.plugin import Backend, Cost, Request
 
 _PROGRAM, _PARAMETERS = "_optimized.json", "_optimized.pdiparams"

@@ -7,8 +7,17 @@ not its own result is used. Where that can happen, every node is made to depend 
 from collections import Counter
 from dataclasses import replace
 
-from graphkey._support import Traits
-from graphkey._support.graph import ABSENT, Attribute, Graph, Model, Node, Operator, Port, Value
+from graphkey._models.formats.frontend import Traits
+from graphkey._models.graph.model import (
+    ABSENT,
+    Attribute,
+    Graph,
+    Model,
+    Node,
+    Operator,
+    Port,
+    Value,
+)
 
 _PURE_DOMAINS = frozenset({"builtin", "pd_op"})
 _STATEFUL = frozenset({"print", "assert", "share_data", "py_func", "pylayer"})

@@ -6,11 +6,13 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from graphkey._support import IN_MEMORY, MemoryBlob, Traits
+from graphkey._base.blob import MemoryBlob
+from graphkey._models.formats.frontend import Traits
+from graphkey._models.formats.source import IN_MEMORY
 from graphkey.plugin import Frontend, ModelError, Source
 
 if TYPE_CHECKING:
-    from graphkey._support.graph import Model
+    from graphkey._models.graph.model import Model
 
 _OTHER_FILES = {
     ".pdmodel": "a program of Paddle 2, a version that is not supported. Save it with Paddle 3",

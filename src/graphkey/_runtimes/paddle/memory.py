@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from graphkey._base.digest import encode
+from graphkey._base.errors import UsageError
 from graphkey._runtimes.paddle.parameters import tensor_header
 from graphkey._runtimes.paddle.reader import is_saved, parameter_name
-from graphkey._support import UsageError, encode
 from graphkey.plugin import ModelError
 
 

@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Iterable
 
-from graphkey._support import Reader, Stored, encode
-from graphkey._support.graph import Tensor, byte_size
-from graphkey._support.onnx import read_varint, varint
+from graphkey._base.blob import Reader, Stored
+from graphkey._base.digest import encode
+from graphkey._models.graph.tensor import Tensor, byte_size
+from graphkey._models.onnx.wire import read_varint, varint
 from graphkey.plugin import ModelError
 
 # Paddle's VarType numbers, and the names of the same types in a program.

@@ -8,10 +8,8 @@ from collections import ChainMap
 from dataclasses import replace
 from typing import Any
 
-from graphkey._runtimes.paddle.effects import thread_effects
-from graphkey._runtimes.paddle.parameters import DTYPES, read_parameters
-from graphkey._support import content_digests, encode
-from graphkey._support.graph import (
+from graphkey._base.digest import content_digests, encode
+from graphkey._models.graph.model import (
     ABSENT,
     MAX_NESTING,
     Attribute,
@@ -20,10 +18,12 @@ from graphkey._support.graph import (
     Node,
     Operator,
     Port,
-    Tensor,
     Value,
-    ValueType,
 )
+from graphkey._models.graph.tensor import Tensor
+from graphkey._models.graph.types import ValueType
+from graphkey._runtimes.paddle.effects import thread_effects
+from graphkey._runtimes.paddle.parameters import DTYPES, read_parameters
 from graphkey.plugin import ModelError, Source
 
 # Paddle 3.0 writes version 1, and 3.3 version 4.

@@ -17,10 +17,12 @@ from typing import Any
 
 import torch
 
+from graphkey._base.errors import UsageError, unknown_name
+from graphkey._base.hardware import BASELINE, check_baseline
+from graphkey._base.units import parse_flag
 from graphkey._runtimes.torch.content import is_foreign
 from graphkey._runtimes.torch.extensions import extension_digest
-from graphkey._support import BASELINE, UsageError, check_baseline, parse_flag, unknown_name
-from graphkey.plugin import UncacheableError, environment, option_text
+from graphkey.plugin import Cause, UncacheableError, environment, option_text
 
 ON_BASELINE = {"cpp.march": BASELINE, "cpp.simdlen": 256, "cpp.dynamic_threads": True}
 _FIRST_TORCH_WITH_A_BASELINE = "2.13"
@@ -107,7 +109,9 @@ def keyed_settings(chosen: Mapping[str, Any]) -> dict[str, str]:
     """For code that is stored without its weights."""
     keyed = changed_settings(chosen)
     if keyed.get("freezing", keyed.get("$TORCHINDUCTOR_FREEZING")) in ("True", "1"):
-        raise UncacheableError("Inductor's freezing would compile the weights into the code")
+        raise UncacheableError(
+            "Inductor's freezing would compile the weights into the code", Cause.OPTIONS
+        )
     return keyed
 
 
@@ -214,13 +218,17 @@ def _setting_text(name: str, value: Any) -> str:
 def check_portable(devices: Collection[str], chosen: Iterable[str]) -> None:
     """Raises UncacheableError unless `ON_BASELINE` makes code for any CPU, with these settings."""
     if set(devices) - {"cpu"}:
-        raise UncacheableError("Inductor compiles for the very GPU that it finds")
+        raise UncacheableError("Inductor compiles for the very GPU that it finds", Cause.HARDWARE)
     if torch.__version__ < _FIRST_TORCH_WITH_A_BASELINE:
-        raise UncacheableError(f"it takes torch {_FIRST_TORCH_WITH_A_BASELINE} to name a CPU")
+        raise UncacheableError(
+            f"it takes torch {_FIRST_TORCH_WITH_A_BASELINE} to name a CPU", Cause.VERSION
+        )
     check_baseline()
     for name in chosen:
         if any(tuned in name for tuned in ("max_autotune", "MAX_AUTOTUNE", *ON_BASELINE)):
-            raise UncacheableError(f"the setting {name} chooses code for a particular CPU")
+            raise UncacheableError(
+                f"the setting {name} chooses code for a particular CPU", Cause.HARDWARE
+            )
 
 
 def changed_values() -> dict[str, dict[str, Any]]:
@@ -235,5 +243,5 @@ def changed_values() -> dict[str, dict[str, Any]]:
     if any(
         is_foreign(type(v)) or is_foreign(v) for each in changed.values() for v in each.values()
     ):
-        raise UncacheableError("a setting holds the program's own code")
+        raise UncacheableError("a setting holds the program's own code", Cause.CODE)
     return changed

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from blake3 import blake3
 
-from graphkey._support import code as python
-from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import Reach
+from graphkey._identity import reach
+from graphkey._identity.code import is_pythons_module
+from graphkey._identity.reach import HOLDERS
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import Library, Opened, Reach, is_pythons_file
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-LITERALS = python.LITERALS | {
+LITERALS = reach.LITERALS | {
     torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme,
 }  # fmt: skip
 OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
@@ -37,14 +39,14 @@ _RUN_TIME_KERNELS = frozenset({"CPU", "CUDA", "Meta", "CompositeExplicitAutograd
 
 def is_trusted_module(name: str) -> bool:
     """Whether the versions of torch and Python, which every key holds, say what is in it."""
-    return name.partition(".")[0] in _PACKAGES or python.is_pythons_module(name)
+    return name.partition(".")[0] in _PACKAGES or is_pythons_module(name)
 
 
 def is_trusted_file(file: str) -> bool:
-    return file.startswith(TORCH_FOLDER) or python.is_pythons_file(file)
+    return file.startswith(TORCH_FOLDER) or is_pythons_file(file)
 
 
-class _Torch(python.Library):
+class _Torch(Library):
     def is_own_module(self, name: str) -> bool:
         return name.partition(".")[0] in (*_PACKAGES, "triton")
 
@@ -66,14 +68,16 @@ LIBRARY = _Torch()
 
 def is_foreign(value: Any, *, inside: bool = True) -> bool:
     """Whether it is code that is neither torch's nor Python's, or has such code `inside`."""
-    if not (callable(value) or type(value) in python.HOLDERS):
+    if not (callable(value) or type(value) in HOLDERS):
         return False
     return LIBRARY.is_foreign(value) if inside else LIBRARY.parts_if_own(value) is None
 
 
 def tensor_digest(tensor: Any) -> str:
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_meta:
-        raise UncacheableError(f"it holds a {type(tensor).__name__}, whose values cannot be read")
+        raise UncacheableError(
+            f"it holds a {type(tensor).__name__}, whose values cannot be read", Cause.CODE
+        )
     with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
         dense = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
         flat = dense.reshape(-1).contiguous()
@@ -119,13 +123,15 @@ class _TorchReach(Reach):
         whole = (*module.split("."), *path)
         if whole[:2] == ("torch", "ops") and not OWN_NAMESPACES.intersection(whole[2:3]):
             if len(whole) < 4:
-                raise UncacheableError("it looks into `torch.ops` by a name that it works out")
+                raise UncacheableError(
+                    "it looks into `torch.ops` by a name that it works out", Cause.CODE
+                )
             return getattr(getattr(torch.ops, whole[2]), whole[3], None)
         if whole[:2] == ("torch", "ops"):
             return ".".join(whole)
         return super().at(module, path)
 
-    def opened(self, value: Any) -> python.Opened | None:
+    def opened(self, value: Any) -> Opened | None:
         kind = type(value)
         if isinstance(value, torch.Tensor):
             return tensor_digest(value), []
@@ -146,7 +152,7 @@ class _TorchReach(Reach):
         return None
 
 
-def _custom_operator(operator: Any) -> python.Opened:
+def _custom_operator(operator: Any) -> Opened:
     """All that runs while it is traced. Its kernels are called by name, and so do not count."""
     name = operator.name()
     defined = torch._library.custom_ops.OPDEFS.get(name)
@@ -158,9 +164,11 @@ def _custom_operator(operator: Any) -> python.Opened:
     plain = (defined or fake) and not (operator.py_kernels or operator.python_key_table)
     generated = ("Autograd[alias]", "ADInplaceOrView", "AutocastC") if defined else ()
     if not plain or any(not k.startswith(generated) for k in set(kernels) - _RUN_TIME_KERNELS):
-        raise UncacheableError(f"the operator {name} has a kernel for tracing that cannot be read")
+        raise UncacheableError(
+            f"the operator {name} has a kernel for tracing that cannot be read", Cause.CODE
+        )
     if sys.modules["torch._library.triton"].get_triton_kernels_for_op(name):
-        raise UncacheableError(f"the operator {name} is made of Triton kernels")
+        raise UncacheableError(f"the operator {name} is made of Triton kernels", Cause.CODE)
     effect = str(getattr(getattr(registered, "effect", None), "effect", None))
     label = f"{operator._schema} {sorted(map(str, operator.tags))} {kernels} {effect}"
     return label, [fake, rules, *(getattr(defined, each, None) for each in _WHILE_TRACING)]

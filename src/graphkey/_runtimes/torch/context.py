@@ -7,7 +7,7 @@ import torch
 
 from graphkey._runtimes.torch import configuration, extensions, modes, patched, release
 from graphkey._runtimes.torch.machine import machine
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 # With such a setting the ranks talk while they compile, so either all of them must compile or none.
 _RANKS_COMPILE_TOGETHER = re.compile(
@@ -40,11 +40,13 @@ def target(devices: Collection[str], *, portable: bool) -> dict[str, str]:
 def _check_cacheable(settings: dict[str, str]) -> None:
     config = torch._inductor.config
     if config.force_disable_caches:
-        raise UncacheableError("force_disable_caches is set")
+        raise UncacheableError("force_disable_caches is set", Cause.OPTIONS)
     if torch._functorch.config.bundled_autograd_cache:
-        raise UncacheableError("the program keeps what it compiles by itself")
+        raise UncacheableError("the program keeps what it compiles by itself", Cause.OPTIONS)
     if config.freezing and not torch.is_grad_enabled():
-        raise UncacheableError("Inductor's freezing compiles the weights into the code")
+        raise UncacheableError(
+            "Inductor's freezing compiles the weights into the code", Cause.OPTIONS
+        )
     for name, text in settings.items():
         if _RANKS_COMPILE_TOGETHER.search(name.lower()) and text not in ("False", "0", "None"):
-            raise UncacheableError(f"with {name}, all ranks have to compile together")
+            raise UncacheableError(f"with {name}, all ranks have to compile together", Cause.RANKS)

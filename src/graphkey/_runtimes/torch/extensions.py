@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from graphkey._identity.code import cell_values
 from graphkey._runtimes.torch.content import (
     OPERATORS,
     added_patterns,
@@ -17,9 +18,7 @@ from graphkey._runtimes.torch.content import (
 )
 from graphkey._runtimes.torch.patched import compiler_patches
 from graphkey._runtimes.torch.tables import held, namespaces_in, unless_changed
-from graphkey._support import hex_digest
-from graphkey._support.code import cell_values
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, hex_digest
 
 _PASSES, _CODEGEN = "torch._inductor.fx_passes.", "torch._inductor.codegen.common"
 _LOWERING = "torch._inductor.lowering"
@@ -29,6 +28,8 @@ _torchs_patterns: set[int] = set()  # their ids, which no others get while they 
 
 class UnkeyedExtensionError(UncacheableError):
     """Inductor's own caches cannot tell it from another one either."""
+
+    cause = Cause.CODE
 
 
 def keyed_extensions() -> dict[str, str]:

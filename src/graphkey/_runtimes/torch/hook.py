@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
+from graphkey._base import log
+from graphkey._base.errors import UnsupportedVersionError
+from graphkey._base.settings import Settings
 from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
 from graphkey._runtimes.torch.release import check_torch
-from graphkey._support import GraphkeyError, Settings, UnsupportedVersionError, log
-from graphkey.plugin import Patch, Patches, Subject, intercept
+from graphkey.plugin import GraphkeyError, Patch, Patches, Subject, intercept
 
 # A stage for later: Inductor's import brings in Dynamo halfway, when its backends cannot follow.
 _BACKENDS = "backends"

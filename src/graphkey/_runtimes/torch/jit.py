@@ -11,8 +11,7 @@ from graphkey._runtimes.torch.backend import compile_graph
 from graphkey._runtimes.torch.direct.recorded import RecordedFrame
 from graphkey._runtimes.torch.recording import restored
 from graphkey._runtimes.torch.release import check_torch, torch_build
-from graphkey._support import Act
-from graphkey.plugin import Jit, Outcome, UncacheableError
+from graphkey.plugin import Act, Cause, Jit, Outcome, UncacheableError
 
 
 class Torch(Jit):
@@ -20,7 +19,7 @@ class Torch(Jit):
         with open(path, "rb") as file:
             if (recorded := file.readline().decode("latin-1").strip()) != torch_build():
                 raise UncacheableError(
-                    f"it is for torch {recorded[:80]}, and this is {torch_build()}"
+                    f"it is for torch {recorded[:80]}, and this is {torch_build()}", Cause.VERSION
                 )
             kind, setup, content = pickle.load(file)
         if kind == "candidate":

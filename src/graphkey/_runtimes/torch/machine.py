@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from graphkey._support import float_mode, hex_digest, on_baseline
-from graphkey._support.code import c_library, cxx_library, python_abi
-from graphkey.plugin import UncacheableError, cpu
-from graphkey.plugin.code import toolchain
+from graphkey._base.hardware import on_baseline
+from graphkey._identity.installed import cxx_library
+from graphkey.plugin import Cause, UncacheableError, cpu, float_mode, hex_digest
+from graphkey.plugin.code import c_library, python_abi, toolchain
 
 
 def machine(devices: Collection[str], *, portable: bool) -> dict[str, str]:
@@ -46,12 +46,18 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
     if not others:
         return {}
     if not all(each.startswith("cuda") for each in others) or not torch.cuda.is_available():
-        raise UncacheableError(f"graphkey cannot describe the devices {', '.join(others)}")
+        raise UncacheableError(
+            f"graphkey cannot describe the devices {', '.join(others)}", Cause.HARDWARE
+        )
     cards = [torch.cuda.get_device_properties(torch.device(each)) for each in others]
     if len({card.name for card in cards}) > 1:
-        raise UncacheableError(f"the devices {', '.join(others)} are not of one kind")
+        raise UncacheableError(
+            f"the devices {', '.join(others)} are not of one kind", Cause.HARDWARE
+        )
     if not importlib.util.find_spec("triton"):
-        raise UncacheableError("Triton is not installed, so its version is unknown")
+        raise UncacheableError(
+            "Triton is not installed, so its version is unknown", Cause.TOOLCHAIN
+        )
     from graphkey._runtimes.triton import installation as triton
 
     card = cards[0]

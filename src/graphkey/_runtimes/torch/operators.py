@@ -10,15 +10,19 @@ from torch.utils import _pytree as pytree
 from graphkey._runtimes.torch.content import OPERATORS, deep_digest, is_custom, is_foreign
 from graphkey._runtimes.torch.extensions import has_foreign_decompositions
 from graphkey._runtimes.torch.patched import has_patched_operators
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 
 def check_torchs_own() -> None:
     """Raises UncacheableError if any graph's trace may run code that is not torch's."""
     if has_patched_operators() or has_foreign_decompositions():
-        raise UncacheableError("the program has changed what one of torch's operators does")
+        raise UncacheableError(
+            "the program has changed what one of torch's operators does", Cause.CODE
+        )
     if torch._inductor.config.pre_grad_custom_pass:
-        raise UncacheableError("a pass of the program's may add operators before they are traced")
+        raise UncacheableError(
+            "a pass of the program's may add operators before they are traced", Cause.CODE
+        )
 
 
 def brought_by(nodes: Iterable[Any], inputs: Iterable[Any]) -> dict[str, Any]:
@@ -32,7 +36,9 @@ def brought_by(nodes: Iterable[Any], inputs: Iterable[Any]) -> dict[str, Any]:
         is_code = isinstance(node.target, types.FunctionType | type)
         if node.op == "call_module" or (is_code and is_foreign(node.target)):
             name = getattr(node.target, "__qualname__", node.target)
-            raise UncacheableError(f"its graph calls `{name}`, which AOTAutograd traces each time")
+            raise UncacheableError(
+                f"its graph calls `{name}`, which AOTAutograd traces each time", Cause.CODE
+            )
     for kind in {type(x) for x in inputs if isinstance(x, torch.Tensor)}:
         brought |= (
             {f"class {kind.__module__} {kind.__qualname__}": kind} if is_foreign(kind) else {}

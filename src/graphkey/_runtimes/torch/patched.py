@@ -11,8 +11,8 @@ import torch
 
 from graphkey._runtimes.torch.content import LIBRARY, TORCH_FOLDER, is_foreign
 from graphkey._runtimes.torch.tables import EachUnlessChanged, namespaces_in, unless_changed
-from graphkey._support import hex_digest
-from graphkey._support.code import Replaced
+from graphkey.plugin import hex_digest
+from graphkey.plugin.code import Replaced
 
 # The packages whose code decides what a graph is compiled to.
 _COMPILER = tuple(

@@ -11,8 +11,7 @@ import torch
 
 from graphkey._runtimes.torch import configuration, extensions, modes, patched
 from graphkey._runtimes.torch.release import torch_build
-from graphkey._support import one_line, whole_file
-from graphkey.plugin import Key, UncacheableError
+from graphkey.plugin import Cause, Key, UncacheableError, one_line, whole_file
 
 # Each is a pair of functions in `torch._C`, after `_get_` and `_set_`.
 _SWITCHES = """mkldnn_enabled cudnn_enabled cublas_allow_fp16_accumulation
@@ -32,11 +31,15 @@ def write(kind: str, content: Any, folder: Path, key: Key) -> dict[str, Any]:
     """Returns the table that names the file."""
     added = extensions.has_foreign_decompositions() or patched.has_patched_operators()
     if added or extensions.keyed_extensions():
-        raise UncacheableError("the program has added to Inductor, which another process lacks")
+        raise UncacheableError(
+            "the program has added to Inductor, which another process lacks", Cause.CODE
+        )
     try:
         data = pickle.dumps((kind, present(), content))
     except Exception as error:
-        raise UncacheableError(f"its settings cannot be written down: {one_line(error)}") from None
+        raise UncacheableError(
+            f"its settings cannot be written down: {one_line(error)}", Cause.OPTIONS
+        ) from None
     return _saved(data, folder, key)
 
 

@@ -4,8 +4,7 @@ import functools
 
 import torch
 
-from graphkey._support import hex_digest
-from graphkey.plugin import check_version
+from graphkey.plugin import check_version, hex_digest
 from graphkey.plugin.code import package_digest
 
 OLDEST_TORCH, NEWEST_TORCH = "2.11", "2.16"

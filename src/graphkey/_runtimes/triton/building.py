@@ -2,8 +2,10 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
+
+from graphkey.plugin import replaced
 
 
 class _Thread(threading.local):
@@ -23,7 +25,7 @@ def kernel_bypass(call: Callable[[], Any], source: Any) -> Any:
         from graphkey._runtimes.triton.key import code_of
 
         digest = code_of(source)
-    with _noted(digest):
+    with replaced(thread, "digest", digest):
         return call()
 
 
@@ -40,15 +42,6 @@ def helper_bypass(call: Callable[[], str], given: Callable[[], Any], had: str | 
         return call()
     except Exception:
         return had  # as on a machine with no compiler, where plain Triton would use it
-
-
-@contextlib.contextmanager
-def _noted(digest: str | None) -> Iterator[None]:
-    before, thread.digest = thread.digest, digest
-    try:
-        yield
-    finally:
-        thread.digest = before
 
 
 def cache_key(plain: Any, *arguments: Any, **named: Any) -> Any:

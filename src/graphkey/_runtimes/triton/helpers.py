@@ -9,8 +9,8 @@ from typing import Any
 
 from graphkey._runtimes.triton import key
 from graphkey._runtimes.triton.installation import FOLDER
-from graphkey._support.code import without_folders
 from graphkey.plugin import Draft, Entry, Job, Key, OwnError, Subject, carry
+from graphkey.plugin.code import without_folders
 
 _MODULE = "module.so"
 

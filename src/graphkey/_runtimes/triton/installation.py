@@ -9,8 +9,7 @@ from typing import Any
 import triton
 from triton import knobs
 
-from graphkey._support import Stamp
-from graphkey.plugin import UncacheableError, environment, file_digest, option_text
+from graphkey.plugin import Cause, Stamp, UncacheableError, environment, file_digest, option_text
 from graphkey.plugin.code import package_digest
 
 FOLDER = os.path.dirname(triton.__file__) + os.sep
@@ -50,13 +49,13 @@ def settings() -> dict[str, str]:
             asked = vars(group).get(attribute) or os.environ.get(knob.key)
             keyed[name] = _program(getattr(asked, "path", asked), knob.default_path)
         elif callable(value := getattr(group, attribute)):
-            raise UncacheableError(f"Triton's knob {name} holds a function")
+            raise UncacheableError(f"Triton's knob {name} holds a function", Cause.OPTIONS)
         elif value not in (None, False, ""):
             keyed[name] = option_text(value)
     keyed |= environment(*_PREFIXES, except_for=read)
     for name in filter(_WANTS_A_REAL_COMPILE.search, keyed):
         if keyed[name].lower() not in ("", "0", "false", "off"):
-            raise UncacheableError(f"{name} asks for a real compile")
+            raise UncacheableError(f"{name} asks for a real compile", Cause.OPTIONS)
     return keyed
 
 
@@ -73,7 +72,9 @@ def _knobs() -> list[tuple[str, Any, str, Any]]:
 
 def _program(asked: str | None, default: str) -> str:
     if asked and not os.path.isfile(asked):
-        raise UncacheableError("one of Triton's programs is not named by its file's path")
+        raise UncacheableError(
+            "one of Triton's programs is not named by its file's path", Cause.OPTIONS
+        )
     return file_text(path) if os.path.isfile(path := asked or default) else "absent"
 
 

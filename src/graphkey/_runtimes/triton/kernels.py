@@ -14,6 +14,7 @@ from triton.runtime import cache, driver
 from graphkey._runtimes.triton import building, key
 from graphkey._runtimes.triton.reading import is_inductors
 from graphkey.plugin import (
+    Cause,
     Draft,
     Entry,
     Job,
@@ -40,7 +41,7 @@ class KernelJob(Job[Any]):
         """`given` holds the arguments of `triton.compile`, by name."""
         self._call, self._given, self._source = call, given, given["src"]
         if not isinstance(self._source, ASTSource):
-            raise UncacheableError("it is compiled from a file of intermediate code")
+            raise UncacheableError("it is compiled from a file of intermediate code", Cause.RUNTIME)
         self.subject = Subject(self._source.name, "triton")
 
     def key(self) -> Key:
@@ -57,7 +58,9 @@ class KernelJob(Job[Any]):
         kernel = draft.value = self._compile()
         files = {name: Path(path).read_bytes() for name, path in kernel.metadata_group.items()}
         if key.active_target() not in (active, self._target):
-            raise UncacheableError("its compile asked for the card, which is not its target")
+            raise UncacheableError(
+                "its compile asked for the card, which is not its target", Cause.HARDWARE
+            )
         texts = {}
         for name, data in files.items():
             if name.endswith(".json"):  # it has the libraries' paths

@@ -12,10 +12,17 @@ from triton.runtime import driver
 
 from graphkey._runtimes.triton import installation
 from graphkey._runtimes.triton.reading import kernel_digest
-from graphkey._support import differences, hex_digest
-from graphkey._support.code import c_library, python_abi
-from graphkey.plugin import Key, Reason, UncacheableError, file_digest, option_text
-from graphkey.plugin.code import NO_TOOLCHAIN, code_digest, toolchain
+from graphkey.plugin import (
+    Cause,
+    Key,
+    Reason,
+    UncacheableError,
+    differences,
+    file_digest,
+    hex_digest,
+    option_text,
+)
+from graphkey.plugin.code import NO_TOOLCHAIN, c_library, code_digest, python_abi, toolchain
 
 # These include only Triton's headers, Python's and the system's.
 _HELPERS = ("cuda_utils", "__triton_launcher")
@@ -25,7 +32,7 @@ _PLAIN_FLAGS = ("-D", "-O", "-W", "-std=")
 def of_a_kernel(source: Any, target: Any, options: Any, variables: Any) -> Key:
     chosen = dict(vars(options))
     if chosen.get("ir_override") or chosen.get("instrumentation_mode"):
-        raise UncacheableError("its code is replaced or instrumented")
+        raise UncacheableError("its code is replaced or instrumented", Cause.OPTIONS)
     libraries = {name: installation.file_text(path) for name, path in chosen.pop("extern_libs")}
     variables = get_cache_invalidating_env_vars() if variables is None else variables
     components = {
@@ -70,11 +77,13 @@ def check_is_tritons(given: Mapping[str, Any]) -> None:
     """Raises UncacheableError unless a helper module is made of Triton's files alone."""
     is_own = (os.path.realpath(each).startswith(_own()) for each in given["include_dirs"])
     if knobs.build.impl or knobs.build.backend_dirs or not all(is_own):
-        raise UncacheableError("it is built by the program's function, or with its headers")
+        raise UncacheableError(
+            "it is built by the program's function, or with its headers", Cause.CODE
+        )
     if not all(flag.startswith(_PLAIN_FLAGS) and "," not in flag for flag in given["ccflags"]):
-        raise UncacheableError("it is built with flags that may name files")
+        raise UncacheableError("it is built with flags that may name files", Cause.TOOLCHAIN)
     if given["name"] not in _HELPERS:
-        raise UncacheableError("it is not one of Triton's own")
+        raise UncacheableError("it is not one of Triton's own", Cause.TOOLCHAIN)
 
 
 def of_a_helper(given: Mapping[str, Any]) -> Key:
@@ -112,7 +121,7 @@ _VAGUE = {
 def _triton(target: Any) -> dict[str, str]:
     if target.backend != "cuda":
         raise UncacheableError(
-            f"only kernels for CUDA are cached, and this is for {target.backend}"
+            f"only kernels for CUDA are cached, and this is for {target.backend}", Cause.HARDWARE
         )
     return {
         **installation.build(),

@@ -14,9 +14,8 @@ from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import JITCallable, JITFunction
 
 from graphkey._runtimes.triton.installation import FOLDER
-from graphkey._support.code import Library, Opened, Replaced, Use
-from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import Reach
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import Library, Opened, Reach, Replaced, Use
 
 _OF_INDUCTOR = "torch._inductor.runtime.compile_tasks."
 _TUNER = """fn configs keys reset_to_zero restore_value early_config_prune perf_model
@@ -93,7 +92,7 @@ class _TritonReach(Reach):
         try:
             return label, [type(kernel), *how, kernel.fn.__defaults__, *self._read_by(kernel)]
         except UncacheableError as error:
-            raise UncacheableError(f"`{kernel.__name__}`: {error}") from None
+            raise UncacheableError(f"`{kernel.__name__}`: {error}", Cause.CODE) from None
 
     def _read_by(self, kernel: Any) -> Iterator[Any]:
         scope = kernel.get_capture_scope()

@@ -11,8 +11,18 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
 from graphkey._runtimes.triton import key
-from graphkey._support import Transient
-from graphkey.plugin import Draft, Entry, Job, Key, Manifest, OwnError, Reason, Subject, carry
+from graphkey.plugin import (
+    Draft,
+    Entry,
+    Job,
+    Key,
+    Manifest,
+    OwnError,
+    Reason,
+    Subject,
+    Transient,
+    carry,
+)
 
 _TIMINGS = "timings.json"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphkey._support.onnx import Onnx
+from graphkey._models.onnx.frontend import Onnx
 from graphkey.plugin import Source
 
 if TYPE_CHECKING:
-    from graphkey._support.graph import Model
+    from graphkey._models.graph.model import Model
 
 
 class Ort(Onnx):

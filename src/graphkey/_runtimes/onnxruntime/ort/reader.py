@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from graphkey._models.graph.model import MAX_NESTING, Model
+from graphkey._models.graph.names import make_names_unique
+from graphkey._models.onnx.reader import read_onnx
+from graphkey._models.onnx.schema import CLASSES
+from graphkey._models.onnx.wire import LARGE_BYTES, Skeleton
 from graphkey._runtimes.onnxruntime.ort.tables import Buffer, Table
-from graphkey._support.graph import MAX_NESTING, Model, make_names_unique
-from graphkey._support.onnx import CLASSES, LARGE_BYTES, Skeleton, read_onnx
 from graphkey.plugin import ModelError, Source
 
 _STRING = 8

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from graphkey._support import Reader, Stored
+from graphkey._base.blob import Reader, Stored
 from graphkey.plugin import ModelError
 
 _PAGE_BYTES = 16 * 1024

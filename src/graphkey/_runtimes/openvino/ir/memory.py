@@ -5,8 +5,10 @@ from typing import Any
 
 import openvino
 
-from graphkey._support import IN_MEMORY, MemoryBlob, Stored, encode, one_line, temporary_folder
-from graphkey.plugin import ModelError, Source
+from graphkey._base.blob import MemoryBlob, Stored
+from graphkey._base.digest import encode
+from graphkey._models.formats.source import IN_MEMORY
+from graphkey.plugin import ModelError, Source, one_line, temporary_folder
 
 # The layers that one was made from, and where a constant lay in its file.
 _HARMLESS = ("fused_names_0", "WeightlessCacheAttribute_0")

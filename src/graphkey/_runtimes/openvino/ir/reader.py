@@ -8,8 +8,10 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from graphkey._support import LFS_POINTER, Stored, encode, tagged
-from graphkey._support.graph import (
+from graphkey._base.blob import Stored
+from graphkey._base.digest import encode, tagged
+from graphkey._models.formats.source import LFS_POINTER
+from graphkey._models.graph.model import (
     MAX_NESTING,
     Attribute,
     Graph,
@@ -17,11 +19,10 @@ from graphkey._support.graph import (
     Node,
     Operator,
     Port,
-    Tensor,
     Value,
-    ValueType,
-    dense_tensor,
 )
+from graphkey._models.graph.tensor import Tensor, dense_tensor
+from graphkey._models.graph.types import ValueType
 from graphkey.plugin import ModelError, Source
 
 VERSIONS = ("10", "11")

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from graphkey._base.hardware import on_baseline
+from graphkey._models.backends.request import check_inputs
+from graphkey._models.backends.required import Details
 from graphkey._runtimes.torch import configuration, machine, modes, release
 from graphkey._runtimes.torch.aot import operators
 from graphkey._runtimes.torch.aot.code import Code
@@ -18,8 +21,7 @@ from graphkey._runtimes.torch.patched import has_patched_operators
 from graphkey._runtimes.torch.pt2.effects import KNOWN_DOMAINS
 from graphkey._runtimes.torch.pt2.interface import Interface
 from graphkey._runtimes.torch.pt2.symbols import Symbols, compiled
-from graphkey._support import Details, check_inputs, float_mode, on_baseline
-from graphkey.plugin import Backend, Request, UncacheableError
+from graphkey.plugin import Backend, Cause, Request, UncacheableError, float_mode
 from graphkey.plugin.code import NO_TOOLCHAIN
 
 if TYPE_CHECKING:
@@ -73,7 +75,7 @@ class Inductor(Backend):
     def _keyed_code(self, request: Request) -> dict[str, str]:
         devices = self.devices(request)
         if len(set(devices) - {"cpu"}) > 1:
-            raise UncacheableError("AOTInductor's code runs on one GPU")
+            raise UncacheableError("AOTInductor's code runs on one GPU", Cause.HARDWARE)
         compiler = machine.compiler(request.options.settings.get("cpp.cxx")) or NO_TOOLCHAIN
         keyed = {"model": str(request.summary.facts["code"]), "toolchain": compiler}
         keyed |= {f"target {name}": text for name, text in machine.gpus(devices).items()}
@@ -155,7 +157,7 @@ class Inductor(Backend):
     def keyed_model(self, request: Request) -> Mapping[str, str]:
         graph, keyed = Graph(request), self._keyed_code(request)
         if graph.interface.obstacle:
-            raise UncacheableError(graph.interface.obstacle)
+            raise UncacheableError(graph.interface.obstacle, Cause.RUNTIME)
         if request.options.embedded:
             keyed["weights"] = request.summary.model
         wrapped = any(
@@ -267,7 +269,7 @@ def _as_tensor(given: Any, device: str) -> Any:
 
 
 def _as_array(tensor: Any) -> Any:
-    from graphkey._support.graph import numpy_dtype
+    from graphkey._models.graph.tensor import numpy_dtype
 
     name = str(tensor.dtype).removeprefix("torch.").replace("float8_", "float8")
     bits = (

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from graphkey._models.backends.required import Details
 from graphkey._runtimes.torch.aot.library import load_library
-from graphkey._support import Details
 
 
 class Code:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from graphkey._support.graph import Differed, compare_outputs
+from graphkey._models.backends.probe import Differed, compare_outputs
 
 Flat = Callable[..., Sequence[Any]]
 

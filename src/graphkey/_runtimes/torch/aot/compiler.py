@@ -14,8 +14,7 @@ from torch._inductor import compile_fx, cpp_builder
 from torch._inductor.package import package_aoti
 
 from graphkey._runtimes.torch.aot.library import LIBRARY
-from graphkey._support import one_line
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, one_line
 
 _SETTINGS = {
     "aot_inductor.package": True,
@@ -26,6 +25,7 @@ _SETTINGS = {
 
 
 class NoCompilerError(UncacheableError):
+    cause = Cause.TOOLCHAIN
     worth_a_warning = True
 
 

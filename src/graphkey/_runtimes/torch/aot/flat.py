@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from graphkey._runtimes.torch.aot.graphs import SYMBOLIC, value_of
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 _SCALAR_DTYPES = {
     torch.SymInt: torch.int64,
@@ -110,13 +110,15 @@ def _with_tensor_outputs(
         elif value is None or type(value) in (bool, int, float, str):
             outputs.append([value])
         else:
-            raise UncacheableError(f"an output of the graph is a {type(value).__name__}")
+            raise UncacheableError(
+                f"an output of the graph is a {type(value).__name__}", Cause.RUNTIME
+            )
     end.args = (tuple(tensors),)
     return torch.fx.GraphModule(original, graph), fakes, inputs, outputs
 
 
 def _carrier(size: Any, values: Sequence[Any]) -> Any:
     if size < 0:
-        raise UncacheableError("an integer input that varies is negative")
+        raise UncacheableError("an integer input that varies is negative", Cause.RUNTIME)
     with fake_mode_for(values):
         return torch.empty((size, 0), dtype=torch.float32, device="cpu")

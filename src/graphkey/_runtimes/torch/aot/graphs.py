@@ -12,7 +12,7 @@ import torch
 from blake3 import blake3
 
 from graphkey._runtimes.torch.pt2.symbols import Symbols
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...))
@@ -59,12 +59,14 @@ class GraphDigest:
             if node.op == "get_attr":
                 inner = getattr(module, node.target, None)
                 if not isinstance(inner, torch.fx.GraphModule):
-                    raise UncacheableError(f"the graph holds {node.target}, which is no input")
+                    raise UncacheableError(
+                        f"the graph holds {node.target}, which is no input", Cause.RUNTIME
+                    )
                 yield from ("graph", *self._lines(inner), "end")
                 continue
             if node.op == "call_module":
                 raise UncacheableError(
-                    f"the graph calls the module {node.target} without tracing it"
+                    f"the graph calls the module {node.target} without tracing it", Cause.RUNTIME
                 )
             target = node.target if node.op == "call_function" else None
             if node.op == "call_method":
@@ -83,7 +85,7 @@ class GraphDigest:
             if op == "placeholder" and (
                 not plain or value.is_conj() or value.is_neg() or value.is_nested
             ):
-                raise UncacheableError("an input of the graph is no plain tensor")
+                raise UncacheableError("an input of the graph is no plain tensor", Cause.RUNTIME)
             strides = (
                 (value.stride(), value.storage_offset() % 64 if value.is_cuda else 0)
                 if op == "placeholder"
@@ -97,7 +99,9 @@ class GraphDigest:
         if isinstance(value, SYMBOLIC + _PLAIN):
             return self._text(value, {})
         if op == "placeholder":
-            raise UncacheableError(f"an input of the graph is a {type(value).__name__}")
+            raise UncacheableError(
+                f"an input of the graph is a {type(value).__name__}", Cause.RUNTIME
+            )
         return ""
 
     def _text(self, value: Any, numbers: dict[Any, int]) -> str:
@@ -119,7 +123,7 @@ class GraphDigest:
             return f"{type(value).__qualname__}.{value.name}"
         if not callable(value):
             raise UncacheableError(
-                f"the graph holds a {type(value).__name__}, which cannot be keyed"
+                f"the graph holds a {type(value).__name__}, which cannot be keyed", Cause.RUNTIME
             )
         if value not in self._names:
             self._names[value] = self._function_name(value)
@@ -163,5 +167,5 @@ class GraphDigest:
             ):
                 return f"{home}.{name}"
         raise UncacheableError(
-            f"the graph calls {name or function}, whose behaviour cannot be keyed"
+            f"the graph calls {name or function}, whose behaviour cannot be keyed", Cause.CODE
         )

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from graphkey._base.errors import UsageError
+from graphkey._base.units import format_shape
 from graphkey._runtimes.torch.pt2.interface import Input, Interface
 from graphkey._runtimes.torch.pt2.symbols import compiled
-from graphkey._support import UsageError, format_shape
 from graphkey.plugin import ModelError
 
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 
+from graphkey._base.blob import MemoryBlob
+from graphkey._models.caching.job import ModelJob
+from graphkey._models.caching.snapshot import Snapshot
+from graphkey._models.formats.reading import read_model, summarize
+from graphkey._models.identity.digests import Identity
+from graphkey._models.identity.leaves import Outlines
 from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.aot.backend import Inductor, Options
 from graphkey._runtimes.torch.aot.inputs import torch_dtype
 from graphkey._runtimes.torch.pt2.archive import open_archive
-from graphkey._support import MemoryBlob, ModelJob, Snapshot
-from graphkey._support.graph import Identity, Outlines, read_model, summarize
-from graphkey.plugin import Key, Request, Source, UncacheableError
+from graphkey.plugin import Cause, Key, Request, Source, UncacheableError
 
 
 class ModuleJob(ModelJob):
@@ -29,7 +33,9 @@ class ModuleJob(ModelJob):
     def write_down(self, folder: Path, key: Key) -> dict[str, Any]:
         source = self.request.source
         if Inductor().has_custom_operators(self.request):
-            raise UncacheableError("it has a custom operator, which another process lacks")
+            raise UncacheableError(
+                "it has a custom operator, which another process lacks", Cause.CODE
+            )
         views = open_archive(source, with_program=False).views.values()
         dtypes = {view.storage: view.dtype for view in views}
         names = json.loads(source.main.whole())["storages"]

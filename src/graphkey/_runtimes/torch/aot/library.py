@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from graphkey._support import usable_cores
+from graphkey.plugin import usable_cores
 
 PACKAGE, LIBRARY = "model.pt2", "model.so"
 Run = Callable[[list[Any]], list[Any]]

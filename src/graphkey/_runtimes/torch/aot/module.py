@@ -10,7 +10,15 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from graphkey import _support, plugin
+from graphkey import plugin
+from graphkey._base.errors import UsageError
+from graphkey._base.resources import collector_paused
+from graphkey._base.settings import Settings
+from graphkey._core.process import ProcessCache
+from graphkey._core.start import start
+from graphkey._models.caching.job import ModelJob
+from graphkey._models.caching.result import Result
+from graphkey._models.caching.served import Served
 from graphkey._runtimes.torch.aot.backend import Inductor
 from graphkey._runtimes.torch.aot.code import Code
 from graphkey._runtimes.torch.aot.job import ModuleJob
@@ -18,8 +26,7 @@ from graphkey._runtimes.torch.aot.program import Program, Unsuited
 from graphkey._runtimes.torch.aot.tensors import is_dense, is_lazy, is_plain, overlap
 from graphkey._runtimes.torch.aot.weights import LiveWeights
 from graphkey._runtimes.torch.pt2.memory import serialize
-from graphkey._support import ModelJob, Result, Transient, UsageError, collector_paused, one_line
-from graphkey.plugin import Outcome, Request, Source
+from graphkey.plugin import Outcome, Request, Source, Transient, one_line
 
 
 class CompiledModule:
@@ -28,7 +35,7 @@ class CompiledModule:
     def __init__(
         self, module: Any, job: ModelJob, outcome: Outcome[Any], example: tuple[Any, Any]
     ) -> None:
-        self.cache_result: Result = _support.Served(job, outcome).result()
+        self.cache_result: Result = Served(job, outcome).result()
         self.__signature__ = inspect.signature(module.forward)
         self._module, self._job = module, job
         self._awaited = outcome.key if outcome.name == "pending" else None
@@ -106,10 +113,10 @@ def compile(
     settings = backend.parse_options(options or {}).settings
     job = ModelJob(Request(Source(name, b""), None), backend)
     try:
-        cache = _support.ProcessCache.of(_support.Settings.load())
+        cache = ProcessCache.of(Settings.load())
         backend.version()
         job = _exported(module, *example, dynamic_shapes, settings)
-        outcome: Outcome[Any] = _support.start(job, job.plain, cache)
+        outcome: Outcome[Any] = start(job, job.plain, cache)
     except Exception as error:
         outcome = plugin.report_failure(error, module, job.subject, began)
     return CompiledModule(

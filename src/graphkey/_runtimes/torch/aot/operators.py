@@ -4,8 +4,7 @@ from typing import Any
 
 import torch
 
-from graphkey._support import one_line
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, one_line
 
 _TORCHS_OWN = ("aten", "prims")
 
@@ -31,13 +30,15 @@ def traced_operators(module: Any, inputs: list[Any]) -> dict[str, str]:
         with mode, torch.no_grad(), torch._dispatch.python.enable_python_dispatcher():
             traced = make_fx(module, select_decomp_table(), tracing_mode="real")(*inputs)
     except Exception as error:
-        raise UncacheableError(f"its operators cannot be decomposed: {one_line(error)}") from error
+        raise UncacheableError(
+            f"its operators cannot be decomposed: {one_line(error)}", Cause.RUNTIME
+        ) from error
     _inline_constants(traced)
     digest = GraphDigest(traced)
     keyed = {"decomposed": digest.hex()}
     for operator in filter(is_custom, digest.operators):
         if get_triton_kernels_for_op(operator._schema.name):
-            raise UncacheableError(f"the Triton kernels of {operator} cannot be keyed")
+            raise UncacheableError(f"the Triton kernels of {operator} cannot be keyed", Cause.CODE)
         keyed[f"operator {operator}"] = " ".join(
             [str(operator._schema), *sorted(map(str, operator.tags))]
         )
@@ -50,5 +51,7 @@ def _inline_constants(traced: Any) -> None:
         for node in list(module.graph.find_nodes(op="get_attr")):
             if isinstance(tensor := getattr(module, node.target), torch.Tensor):
                 if isinstance(tensor, torch._subclasses.FakeTensor):
-                    raise UncacheableError("a decomposition makes a tensor that cannot be keyed")
+                    raise UncacheableError(
+                        "a decomposition makes a tensor that cannot be keyed", Cause.CODE
+                    )
                 node.op, node.target, node.args = "call_function", torch.tensor, (tensor.tolist(),)

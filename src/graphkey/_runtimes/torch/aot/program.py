@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from graphkey._base.errors import UsageError, changed_while_read
 from graphkey._runtimes.torch.aot import exported
 from graphkey._runtimes.torch.aot.code import Code
 from graphkey._runtimes.torch.aot.inputs import InputChecker, bind_sizes, size_of, torch_dtype
@@ -15,7 +16,6 @@ from graphkey._runtimes.torch.aot.tensors import is_dense, is_lazy, is_plain, ov
 from graphkey._runtimes.torch.modes import modes_of_a_call
 from graphkey._runtimes.torch.pt2.interface import Input, Interface
 from graphkey._runtimes.torch.pt2.symbols import compiled
-from graphkey._support import UsageError, changed_while_read
 from graphkey.plugin import Request
 
 

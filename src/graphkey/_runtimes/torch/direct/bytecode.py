@@ -18,17 +18,17 @@ from typing import Any, NamedTuple
 
 from torch._guards import Source
 
+from graphkey._identity.code import cell_values
+from graphkey._identity.facts import CONTAINERS, keys_of, values_of
 from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.direct.describing import BUILTINS
-from graphkey._runtimes.torch.direct.facts import CONTAINERS, keys_of, values_of
 from graphkey._runtimes.torch.direct.gathering import Gathering
 from graphkey._runtimes.torch.direct.guarding import written_guards
 from graphkey._runtimes.torch.direct.installing import rebuilt_source
 from graphkey._runtimes.torch.direct.reading import STATIC, Frame
 from graphkey._runtimes.torch.direct.watching import Trace
-from graphkey._support import hex_digest
-from graphkey._support.code import cell_values, with_inner
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, hex_digest
+from graphkey.plugin.code import with_inner
 
 _COMPILED = "__compiled_fn"
 _OF_THE_CODE = """co_code co_consts co_names co_varnames co_nlocals co_stacksize co_flags
@@ -60,7 +60,9 @@ class Writing:
         }
         added = added & (loaded | self._facts.installed_and_read) | output.installed_globals
         if twice := sorted(n for n in added if n[:2] != "__" and n in self._facts.names):
-            raise UncacheableError(f"Dynamo has added a global that is also called `{twice[0]}`")
+            raise UncacheableError(
+                f"Dynamo has added a global that is also called `{twice[0]}`", Cause.STEP
+            )
         self._own = {name: frame.scope[name] for name in sorted(added, key=_unnumbered)}
         self._names = {
             name: f"{_unnumbered(name)}_graphkey{at}_" for at, name in enumerate(self._own)
@@ -108,7 +110,7 @@ class Writing:
             pickler.dump(resumptions)
             pickler.dump(written)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
-            raise UncacheableError(f"its bytecode cannot be saved: {error}") from None
+            raise UncacheableError(f"its bytecode cannot be saved: {error}", Cause.STEP) from None
         return file.getvalue()
 
     def outline(self, code: types.CodeType) -> str:
@@ -174,7 +176,7 @@ class Writing:
         if value is self._frame.scope:
             return _Reference("scope", None)
         if type(value) is int and value in self.gathering.review.addresses:
-            raise UncacheableError("its result holds an object's `id`")
+            raise UncacheableError("its result holds an object's `id`", Cause.STEP)
         if type(value) in content.LITERALS or type(value) in (frozenset, slice):
             return value
         if reference := self._reference(value):
@@ -284,7 +286,7 @@ class _Pickler(pickle.Pickler):
 
 def _not_found(value: Any) -> UncacheableError:
     return UncacheableError(
-        f"its bytecode holds a {type(value).__name__} that cannot be found again"
+        f"its bytecode holds a {type(value).__name__} that cannot be found again", Cause.STEP
     )
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
+from graphkey._identity.facts import ROOT, Failed, keys_of
+from graphkey._identity.opening import Opening
 from graphkey._runtimes.torch.content import OPERATORS
-from graphkey._runtimes.torch.direct.facts import ROOT, Failed, keys_of
-from graphkey._runtimes.torch.direct.opening import Opening
 from graphkey._runtimes.torch.direct.reading import Reader
 from graphkey._runtimes.torch.direct.texts import Texts
-from graphkey._support.code import with_inner
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import with_inner
 
 BUILTINS = "__builtins_dict__"
 
@@ -91,7 +91,7 @@ class FrameFacts(Opening):
         if (at := self.found(value)) is None:
             name = getattr(value, "__qualname__", None) if callable(value) else None
             what = f"`{name}`" if name else f"a `{type(value).__name__}`"
-            raise UncacheableError(f"it reads {what}, which cannot be found again")
+            raise UncacheableError(f"it reads {what}, which cannot be found again", Cause.STEP)
         return at
 
     def note_globals(self, at: int, code: types.CodeType) -> None:
@@ -103,7 +103,7 @@ class FrameFacts(Opening):
     def open_own(self, at: int, value: Any) -> bool:
         if issubclass(type(value), torch.Tensor):
             if isinstance(self.reader.values[self.add(at, "tensor", self.free.get(at))], Failed):
-                raise UncacheableError("it reads a tensor that is sparse or nested")
+                raise UncacheableError("it reads a tensor that is sparse or nested", Cause.STEP)
             return True
         return False
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from graphkey._identity.facts import CONTAINERS, ROOT, Fact, Failed
+from graphkey._identity.reach import native_base
 from graphkey._runtimes.torch.content import (
     LITERALS,
     is_foreign,
@@ -21,7 +23,6 @@ from graphkey._runtimes.torch.content import (
 )
 from graphkey._runtimes.torch.direct import optimizers, ran, sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
-from graphkey._runtimes.torch.direct.facts import CONTAINERS, ROOT, Fact, Failed
 from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
 from graphkey._runtimes.torch.direct.reading import STATIC, Frame, Reader
 from graphkey._runtimes.torch.direct.review import (
@@ -35,8 +36,8 @@ from graphkey._runtimes.torch.direct.review import (
 from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
-from graphkey._support.code import native_base, with_inner
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import with_inner
 
 # Dynamo reads these from an object, or from its class, without an operation.
 _ALWAYS_LOOKED_UP = """forward backward apply setup_context jvp vjp generate_vmap_rule training
@@ -186,7 +187,7 @@ class Gathering:
             call = Fact(facts.find(function), "call", self._as_data(function, arguments, named), "")
             facts.open(facts.add_known(call, result), through=True)
             if any(isinstance(x, torch.Tensor) for x in torch.utils._pytree.tree_leaves(result)):
-                raise UncacheableError(f"`{function.__name__}` gives a constant tensor")
+                raise UncacheableError(f"`{function.__name__}` gives a constant tensor", Cause.STEP)
         for kind, abstract in self._trace.subclass_checks:
             if not any(str(each.__module__).startswith(_DYNAMOS_OWN) for each in (kind, abstract)):
                 pair = [
@@ -212,7 +213,9 @@ class Gathering:
             if type(value) is str:
                 self.facts.texts.checked(value)
             elif type(value) not in (bool, int, type(None)):
-                raise UncacheableError(f"its call of `{function.__name__}` cannot be made again")
+                raise UncacheableError(
+                    f"its call of `{function.__name__}` cannot be made again", Cause.STEP
+                )
         return [list(arguments), dict(named)]
 
     def _check_all_was_found(self) -> None:
@@ -231,14 +234,18 @@ class Gathering:
         for key, code in self._code.items():
             is_known = code in known or key in self._trace.resumptions
             if not (is_known or is_trusted_file(code.co_filename) or _is_generated(code)):
-                raise UncacheableError(f"{place_of(code)} was traced, but cannot be found again")
+                raise UncacheableError(
+                    f"{place_of(code)} was traced, but cannot be found again", Cause.STEP
+                )
         for variable in self.review.used.values():
             value = vars(variable).get("value")
             if id(value) in facts.reader.first and not _is_told(value):
-                raise UncacheableError(f"it uses a `{type(value).__name__}`, which is native")
+                raise UncacheableError(
+                    f"it uses a `{type(value).__name__}`, which is native", Cause.STEP
+                )
         for variable in self._variables:
             if type(text := vars(variable).get("value")) is str and " at 0x" in text:
-                raise UncacheableError("it makes text of an object's address")
+                raise UncacheableError("it makes text of an object's address", Cause.STEP)
 
     def _touched_objects(self) -> Iterator[Any]:
         for variable in self._variables:
@@ -312,7 +319,9 @@ def _key_of(variable: Any) -> Any:
     if is_lazy(key := realized(variable)):
         return constant_of(key)
     if not key.is_python_constant():
-        raise UncacheableError("it looks up an object in one of the process's registries")
+        raise UncacheableError(
+            "it looks up an object in one of the process's registries", Cause.STEP
+        )
     return key.as_python_constant()
 
 

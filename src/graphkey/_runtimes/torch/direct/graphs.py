@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from graphkey import _support
+from graphkey._core.process import ProcessCache
+from graphkey._core.start import look_up
 from graphkey._runtimes.torch import context, machine, operators
 from graphkey._runtimes.torch.direct import hook, imports
 from graphkey._runtimes.torch.inductor import hook as inductors_hook
 from graphkey._runtimes.torch.inductor import tuning
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, Artifact
 from graphkey._runtimes.torch.inductor.key import kernel_stamp
-from graphkey._support import ProcessCache, hex_digest
-from graphkey._support.code import OTHER_COMPILER
+from graphkey._store.manifest import without_free_text
 from graphkey.plugin import (
+    Cause,
     Conditions,
     Entry,
     IndexedJob,
@@ -27,7 +28,9 @@ from graphkey.plugin import (
     Reason,
     Subject,
     UncacheableError,
+    hex_digest,
 )
+from graphkey.plugin.code import OTHER_COMPILER
 
 # Generated code imports all of Inductor's lowerings by this line, for a few of torch's functions.
 _HEAVY_IMPORT = "from torch._inductor.select_algorithm import extern_kernels\n"
@@ -54,8 +57,10 @@ def graph_of(job: Any, options: dict[str, str], guards: str) -> Graph:
     differing = {n: own.get(n) for n in {**options, **own} if own.get(n) != options.get(n)}
     del differing["namespace"]
     texts = {name: text for name, text in differing.items() if text is not None}
-    if lost := texts.items() - _support.without_free_text(texts).items():
-        raise UncacheableError(f"its {min(lost)[0]} is another while its graph is compiled")
+    if lost := texts.items() - without_free_text(texts).items():
+        raise UncacheableError(
+            f"its {min(lost)[0]} is another while its graph is compiled", Cause.STATE
+        )
     portable = "target baseline" in job.key.components
     return Graph(differing, guards, job.artifact.autograd_key, job.artifact.brought, portable)
 
@@ -63,7 +68,7 @@ def graph_of(job: Any, options: dict[str, str], guards: str) -> Graph:
 def load_graph(graph: Graph, options: dict[str, str], subject: Subject, cache: ProcessCache) -> Any:
     """Raises Mismatch."""
     job = _StoredGraph(graph, options, subject)
-    if (found := _support.look_up(job, cache)) is None:
+    if (found := look_up(job, cache)) is None:
         raise Mismatch(job.refusal)
     return found.value
 
@@ -117,7 +122,7 @@ class _StoredGraph(IndexedJob[Callable[..., Any]]):
         return None if conditions["guards"] == self._graph.guards else _GONE
 
     def build(self, draft: Any) -> Any:
-        raise UncacheableError(_GONE.text)
+        raise UncacheableError(_GONE.text, Cause.RUNTIME)
 
     def load(self, entry: Entry) -> Callable[..., Any]:
         import torch._inductor.async_compile

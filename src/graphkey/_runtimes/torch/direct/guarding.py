@@ -9,7 +9,7 @@ from torch._guards import Guard, GuardsSet
 from torch.fx.experimental.symbolic_shapes import _ShapeGuardsHelper
 
 from graphkey._runtimes.torch.direct.reading import Frame
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 BY_VALUE = "it takes its value from the live object, which a fact describes"
 _KINDS = {
@@ -32,7 +32,7 @@ _COVERS = {name: cover for cover, names in _KINDS.items() for name in names.spli
 def kind_of_guard(guard: Any) -> str:
     """Why it may be built again. Raises UncacheableError if that is not known."""
     if (cover := _COVERS.get(name := guard.create_fn_name())) is None:
-        raise UncacheableError(f"it has Dynamo's guard {name}, which is not covered")
+        raise UncacheableError(f"it has Dynamo's guard {name}, which is not covered", Cause.STEP)
     return cover
 
 

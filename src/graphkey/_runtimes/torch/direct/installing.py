@@ -15,11 +15,11 @@ from typing import Any
 from torch._dynamo import convert_frame, resume_execution, utils
 from torch._dynamo.bytecode_transformation import unique_id
 
-from graphkey._runtimes.torch.direct.facts import keys_of, values_of
+from graphkey._identity.facts import keys_of, values_of
 from graphkey._runtimes.torch.direct.guarding import built_guards
 from graphkey._runtimes.torch.direct.reading import Frame, Reader
-from graphkey._support.code import with_inner
 from graphkey.plugin import Mismatch, Reason
+from graphkey.plugin.code import with_inner
 
 
 class Installation:

@@ -15,7 +15,9 @@ import torch
 from torch._dynamo import cache_size, convert_frame, pgo, utils
 from torch._dynamo.types import GuardedCode, wrap_guarded_code
 
-from graphkey import _support
+from graphkey._base import log
+from graphkey._base.resources import collector_paused
+from graphkey._core.report import is_recording, seconds_inside, tell_of_a_trace
 from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.installing import Installation
@@ -24,8 +26,9 @@ from graphkey._runtimes.torch.direct.recorded import FRAME
 from graphkey._runtimes.torch.inductor import ranks
 from graphkey._runtimes.torch.inductor.artifact import REPLACED
 from graphkey._runtimes.torch.naming import name_of, programs_place_of
-from graphkey._support import collector_paused
+from graphkey._store.manifest import without_free_text
 from graphkey.plugin import (
+    Cause,
     Conditions,
     Draft,
     Entry,
@@ -37,6 +40,7 @@ from graphkey.plugin import (
     Reason,
     Subject,
     UncacheableError,
+    differences,
 )
 
 _WORST_FIRST = ("bypass", "pending", "miss", "hit")
@@ -60,14 +64,14 @@ class FrameJob(IndexedJob[Any]):
         given, hooks, config = self._given, self._given["hooks"], torch._dynamo.config
         watchers = (hooks.guard_filter_fn, hooks.guard_export_fn, convert_frame._bytecode_hooks)
         if any(watchers) or given["export"] or given.get("package"):
-            raise UncacheableError("the program takes part in Dynamo's work")
+            raise UncacheableError("the program takes part in Dynamo's work", Cause.OPTIONS)
         full = cache_size.exceeds_recompile_limit(given["cache_size"], given["compile_id"])[0]
         if full or (config.error_on_recompile and cache_size.is_recompilation(given["cache_size"])):
-            raise UncacheableError("it may not be compiled again")
+            raise UncacheableError("it may not be compiled again", Cause.OPTIONS)
         with torch._inductor.config.patch(self._settings):
             self._options = key.options()
         called = key.of_the_call(self._frame, self._sizes_seen(), whole_graph=given["one_graph"])
-        self._context = _support.without_free_text(self._options | called)
+        self._context = without_free_text(self._options | called)
         self._key = key.cheap_key(self._frame, self._name)
         return self._key
 
@@ -89,7 +93,7 @@ class FrameJob(IndexedJob[Any]):
         for at, fact in enumerate(listed):
             if (found := reader.holds(fact)) is not None:
                 return self._refused(what_changed(listed, at, reader, found), at)
-        if self.cache.settings.verify or _support.is_recording():
+        if self.cache.settings.verify or is_recording():
             self._to_verify = conditions if self.cache.settings.verify else None
             asker = "the verify setting" if self.cache.settings.verify else "a recording"
             return self._refused(f"{asker} asks for it", len(listed))
@@ -137,7 +141,7 @@ class FrameJob(IndexedJob[Any]):
         began, tracing = time.perf_counter(), Tracing(self._frame, self._options)
         draft.value = result = tracing.run(self._trace)
         # Watching a trace makes it take about twice as long.
-        draft.plain_seconds = (time.perf_counter() - began - _support.seconds_inside()) / 2
+        draft.plain_seconds = (time.perf_counter() - began - seconds_inside()) / 2
         with collector_paused():
             conditions, data = tracing.written(result, copy.deepcopy(dict(self._sizes_seen())))
         (draft.folder / FRAME).write_bytes(data)
@@ -149,14 +153,14 @@ class FrameJob(IndexedJob[Any]):
 
     def differences(self, old: Manifest, new: Key) -> list[Reason]:
         is_same_frame = old.key.get("trace of") == new.components["trace of"]
-        return _support.differences(old.key, new.components) if is_same_frame else []
+        return differences(old.key, new.components) if is_same_frame else []
 
     def summed_up(self, own: Outcome[Any], inner: Sequence[Outcome[Any]]) -> Outcome[Any] | None:
         """The event is that of the frame's graph. A frame with no graph has none."""
         why = "it has not been traced here before" if own.reason.label == "new" else own.reason.text
         if own.name != "hit" and own.value.guarded_code:
             place = programs_place_of(self._frame.code, self._frame.variables)
-            _support.tell_of_a_trace(f"{self._name}, at {place}", why + self._remark)
+            tell_of_a_trace(f"{self._name}, at {place}", why + self._remark)
         if not inner:
             return None
         worst = min(inner, key=lambda each: _WORST_FIRST.index(each.name))
@@ -195,7 +199,7 @@ class FrameJob(IndexedJob[Any]):
             self._remark = ", and the stored trace agrees"
             return
         self._remark = ", and the stored trace differs"
-        _support.log.warn(f"{self._name}: what direct mode had stored differs from a fresh trace")
+        log.warn(f"{self._name}: what direct mode had stored differs from a fresh trace")
         whole = self._key.completed("inductor", self.cache.settings.namespace)
         self.cache.store.remove(whole.under(stored), "failed verification")
 

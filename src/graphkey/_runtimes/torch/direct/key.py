@@ -11,8 +11,8 @@ import torch
 from graphkey._runtimes.torch import context, extensions, machine, operators, release
 from graphkey._runtimes.torch.direct.reading import Frame
 from graphkey._runtimes.torch.naming import function_name, place_of
-from graphkey._support import __version__, differences, hex_digest
-from graphkey.plugin import Key, UncacheableError
+from graphkey._version import __version__
+from graphkey.plugin import Cause, Key, UncacheableError, differences, hex_digest
 from graphkey.plugin.code import code_digest
 
 _CARDS = "/proc/driver/nvidia/gpus/*/information"  # the first line of each has its model
@@ -39,13 +39,13 @@ def options() -> dict[str, str]:
     """The very ones that a graph's key has. Raises UncacheableError."""
     modes = torch.overrides._get_current_function_mode_stack()
     if any(type(mode) is not torch.utils._device.DeviceContext for mode in modes):
-        raise UncacheableError("a torch function mode is active")
+        raise UncacheableError("a torch function mode is active", Cause.STATE)
     if torch._C._len_torch_dispatch_stack():
-        raise UncacheableError("a torch dispatch mode is active")
+        raise UncacheableError("a torch dispatch mode is active", Cause.STATE)
     if torch._C._are_functorch_transforms_active() or _has_traced_hooks():
-        raise UncacheableError("a transform or a hook for saved tensors is active")
+        raise UncacheableError("a transform or a hook for saved tensors is active", Cause.STATE)
     if torch.fx.traceback.current_meta.get("custom"):
-        raise UncacheableError("an annotation for the graph's nodes is active")
+        raise UncacheableError("an annotation for the graph's nodes is active", Cause.STATE)
     operators.check_torchs_own()
     return context.options(
         ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"], of_a_trace=True

@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from graphkey._runtimes.torch.content import is_trusted_file
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 
 def check_step(frame: Any, optimizer: Any) -> None:
@@ -12,7 +12,9 @@ def check_step(frame: Any, optimizer: Any) -> None:
     variables = frame.variables
     is_its_step = variables.get("self") is optimizer and variables.get("closure") is None
     if not (is_its_step and is_trusted_file(frame.code.co_filename) and _is_torchs(optimizer)):
-        raise UncacheableError(f"the step of `{type(optimizer).__name__}` is not torch's own")
+        raise UncacheableError(
+            f"the step of `{type(optimizer).__name__}` is not torch's own", Cause.CODE
+        )
 
 
 def with_its_state(optimizer: Any, _: None) -> bool:

@@ -7,13 +7,14 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+from graphkey._identity.code import uses_in
+from graphkey._identity.opening import EVERY_ITEM
 from graphkey._runtimes.torch import content
 from graphkey._runtimes.torch.direct.describing import FrameFacts
-from graphkey._runtimes.torch.direct.opening import EVERY_ITEM
 from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
-from graphkey._support.code import uses_in, with_inner
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import with_inner
 
 _ONE_NAME_AT_A_TIME = {
     *"getattr hasattr isinstance super type __name__ AttributeError KeyError".split()
@@ -27,7 +28,9 @@ def add_what_ran(facts: FrameFacts, trace: Trace) -> None:
         try:
             content.check_reads(code, scope)
         except UncacheableError as error:
-            raise UncacheableError(f"Dynamo runs {place_of(code)}, and {error}") from None
+            raise UncacheableError(
+                f"Dynamo runs {place_of(code)}, and {error}", Cause.STEP
+            ) from None
         names = _names_read_by(code, given.values())
         for value in given.values():
             if (at := facts.reader.first.get(id(value))) is not None:

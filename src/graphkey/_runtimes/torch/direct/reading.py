@@ -8,9 +8,10 @@ import torch
 from torch._dynamo import trace_rules
 from torch.utils import _pytree as pytree
 
+from graphkey._identity import facts
+from graphkey._identity.facts import ROOT, Fact, Text
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, deep_digest, is_trusted_file
-from graphkey._runtimes.torch.direct import facts, optimizers
-from graphkey._runtimes.torch.direct.facts import ROOT, Fact, Text
+from graphkey._runtimes.torch.direct import optimizers
 from graphkey._runtimes.torch.naming import place_of
 
 # Where Dynamo keeps the functions that a program has told it to treat in another way.

@@ -13,7 +13,7 @@ from graphkey._runtimes.torch.content import LITERALS, OPERATORS, is_foreign
 from graphkey._runtimes.torch.direct import coverage
 from graphkey._runtimes.torch.direct.coverage import Cover
 from graphkey._runtimes.torch.direct.watching import Step, Trace
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 _FIELDS = ("value", "fn", "fn_cls", "wrapper_obj", "descriptor", "cm_obj")
 _SETS = ("Set", "Frozenset", "DictKeySet")
@@ -24,7 +24,7 @@ class Review:
 
     def __init__(self, trace: Trace) -> None:
         if not trace.is_whole:
-            raise UncacheableError("its trace could not be watched to the end")
+            raise UncacheableError("its trace could not be watched to the end", Cause.STEP)
         self.names: set[str] = set()  # of the attributes that were looked up, on anything
         self.of_modules: dict[tuple[types.ModuleType, str], None] = {}
         self.whole: list[Any] = []  # the objects that native code has had
@@ -41,7 +41,9 @@ class Review:
         self._trace, self._has_sets = trace, False
         for variable in trace.variables:
             if (kind := kind_of(variable)) not in coverage.KINDS:
-                raise UncacheableError(f"it uses {_spelled(variable)}, which is not covered")
+                raise UncacheableError(
+                    f"it uses {_spelled(variable)}, which is not covered", Cause.STEP
+                )
             self._has_sets |= kind in _SETS and len(variable.items) > 1
         for step in trace.steps:
             self._review(step)
@@ -52,7 +54,9 @@ class Review:
         variable, operation = step.variable, coverage.OPERATIONS.get(step.method)
         covers: Any = coverage.KINDS.get(kind_of(variable), {})
         if (cover := covers.get(operation)) is None:
-            raise UncacheableError(f"`{step.method}` of {_spelled(variable)} is not covered")
+            raise UncacheableError(
+                f"`{step.method}` of {_spelled(variable)} is not covered", Cause.STEP
+            )
         if operation == "peek":
             self.peeked.add(id(variable))
         is_a_call = step.method in ("call_function", "call_method")
@@ -97,14 +101,16 @@ class Review:
         if cover is None and name == "dir" and kind_of(given[0]) != "PythonModule":
             cover = Cover.OBJECT
         if cover is None:
-            raise UncacheableError(f"it calls `{_full_name(function)}`, which is not covered")
+            raise UncacheableError(
+                f"it calls `{_full_name(function)}`, which is not covered", Cause.STEP
+            )
         if cover is Cover.ATTRIBUTE and isinstance(text := constant_of(given[1]), str):
             self._looked_up(given[0], text)
         elif cover is Cover.ADDRESS and result is not None:
             self.addresses.add(result.value)
         elif cover is Cover.AGAIN:
             if not all(each.is_python_constant() for each in given):
-                raise UncacheableError(f"its call of `{name}` cannot be made again")
+                raise UncacheableError(f"its call of `{name}` cannot be made again", Cause.STEP)
             keywords = {key: each.as_python_constant() for key, each in named.items()}
             self.calls.append(
                 (function, [each.as_python_constant() for each in arguments], keywords)
@@ -128,7 +134,7 @@ class Review:
     def _check_addresses(self, given: list[Any], name: str) -> None:
         for each in _inside(given) if self.addresses else ():
             if type(number := vars(each).get("value")) is int and number in self.addresses:
-                raise UncacheableError(f"it gives an object's `id` to `{name}`")
+                raise UncacheableError(f"it gives an object's `id` to `{name}`", Cause.STEP)
 
 
 def kind_of(variable: Any) -> str:
@@ -171,7 +177,9 @@ def is_variable(value: Any) -> bool:
 def _cover_of(function: Any, kind: str) -> object:
     if kind == "TorchInGraphFunction" and getattr(function, "__module__", "") != "math":
         if is_foreign(function):
-            raise UncacheableError(f"`{_full_name(function)}` is put into its graph untraced")
+            raise UncacheableError(
+                f"`{_full_name(function)}` is put into its graph untraced", Cause.STEP
+            )
         is_special = function in torch_variables.TorchInGraphFunctionVariable._get_handlers()
         if is_special or function in torch_variables.constant_fold_functions:
             name = (
@@ -242,7 +250,9 @@ def _depends_on_the_seed(variable: Any) -> bool:
         return False
     kinds = _unsteady_types(variable)
     if kinds - {str, bytes}:
-        raise UncacheableError("it goes through a set of objects, whose order depends on addresses")
+        raise UncacheableError(
+            "it goes through a set of objects, whose order depends on addresses", Cause.STEP
+        )
     if (
         kinds
         and sys.flags.hash_randomization
@@ -250,7 +260,8 @@ def _depends_on_the_seed(variable: Any) -> bool:
     ):
         raise UncacheableError(
             "it goes through a set of strings, whose order differs between processes "
-            "unless PYTHONHASHSEED is set"
+            "unless PYTHONHASHSEED is set",
+            Cause.STEP,
         )
     return bool(kinds)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch._guards import Source
 
+from graphkey._identity.facts import ROOT, Failed, namespace_of
 from graphkey._runtimes.torch.direct.describing import FrameFacts
-from graphkey._runtimes.torch.direct.facts import ROOT, Failed, namespace_of
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 # These stand for their base, or for a part of it that the base's description has.
 _AS_THEIR_BASE = frozenset(
@@ -134,7 +134,7 @@ class Places:
         if isinstance(holder, dict | types.MappingProxyType):
             return facts.item(base, key, by_type=by_type) or base
         if type(key) is not int:
-            raise UncacheableError(f"it takes an item of a `{type(holder).__name__}`")
+            raise UncacheableError(f"it takes an item of a `{type(holder).__name__}`", Cause.STEP)
         return facts.add(base, "item", key % len(holder) if key < 0 else key, by_type=by_type)
 
 
@@ -147,5 +147,5 @@ def _has(holder: Any, name: str) -> bool:
 
 def _unknown(source: Any) -> UncacheableError:
     return UncacheableError(
-        f"it reads a value by Dynamo's {type(source).__name__}, which is not covered"
+        f"it reads a value by Dynamo's {type(source).__name__}, which is not covered", Cause.STEP
     )

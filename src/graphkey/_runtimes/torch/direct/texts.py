@@ -7,8 +7,8 @@ import sys
 import types
 from collections.abc import Iterable, Iterator
 
-from graphkey._support.code import with_inner
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import with_inner
 
 _WORD = re.compile(r"[^\W\d_]+|\d{4,}")
 _LONGEST_NAME = 48
@@ -41,7 +41,9 @@ class Texts:
 
     def checked(self, text: str) -> str:
         if not self.is_public(text):
-            raise UncacheableError("it would have to be stored with text that the program made")
+            raise UncacheableError(
+                "it would have to be stored with text that the program made", Cause.STEP
+            )
         return text
 
 

@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from graphkey._base.failures import internal_fault
+from graphkey._base.resources import collector_paused
 from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.bytecode import Writing
 from graphkey._runtimes.torch.direct.reading import Frame
@@ -12,8 +14,7 @@ from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.extensions import keyed_extensions
 from graphkey._runtimes.torch.inductor import finishing
 from graphkey._runtimes.torch.inductor import job as graph_jobs
-from graphkey._support import collector_paused, one_line
-from graphkey.plugin import Conditions, Outcome, OwnError, UncacheableError
+from graphkey.plugin import Cause, Conditions, Outcome, OwnError, UncacheableError
 
 
 class _Part(NamedTuple):
@@ -24,7 +25,9 @@ class _Part(NamedTuple):
 class Tracing:
     def __init__(self, frame: Frame, options: dict[str, str]) -> None:
         self._frame, self._options, self._trace = frame, options, Trace(frame.scope)
-        self._writing: Writing | Exception = UncacheableError("Dynamo leaves it to Python")
+        self._writing: Writing | Exception = UncacheableError(
+            "Dynamo leaves it to Python", Cause.STEP
+        )
         self._compiled: list[tuple[Any, _Part | Exception]] = []
         self._trace.began_without_inductor = not any(key.tables())
         self._extensions = keyed_extensions()
@@ -46,7 +49,9 @@ class Tracing:
             if isinstance(writing := self._writing, Exception):
                 raise writing
             if keyed_extensions() != self._extensions:
-                raise UncacheableError("something was added to Inductor while it was traced")
+                raise UncacheableError(
+                    "something was added to Inductor while it was traced", Cause.STATE
+                )
             code, tables = result.guarded_code.code, key.tables()
             wired, functions = wiring.taken_apart(writing.compiled_functions())
             parts = [*map(self._part_behind, functions)]
@@ -64,8 +69,7 @@ class Tracing:
         except UncacheableError:
             raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {one_line(error, 200)}"
-            raise UncacheableError(f"direct mode failed: {cause}") from error
+            raise UncacheableError(internal_fault(error), Cause.OTHER) from error
 
     @collector_paused()
     def _guarded(self, output: Any) -> None:
@@ -77,11 +81,13 @@ class Tracing:
     def _graph_ended(self, job: graph_jobs.GraphJob, outcome: Outcome[Any]) -> None:
         try:
             if not outcome.entry:
-                raise UncacheableError("its graph was not stored")
+                raise UncacheableError("its graph was not stored", Cause.RUNTIME)
             if job.call.takes_lists():
-                raise UncacheableError("its graph empties a list that it is given")
+                raise UncacheableError("its graph empties a list that it is given", Cause.STEP)
             if job.artifact.to_retrace or not job.artifact.autograd_key:
-                raise UncacheableError(job.artifact.to_retrace or "AOTAutograd cannot cache it")
+                raise UncacheableError(
+                    job.artifact.to_retrace or "AOTAutograd cannot cache it", Cause.RUNTIME
+                )
             graph = graphs.graph_of(job, self._options, outcome.entry.conditions["guards"])
             self._compiled.append((outcome.value, _Part(graph, job.call.held())))
             finishing.see_to_the_backward(job, outcome.key)
@@ -95,4 +101,4 @@ class Tracing:
                 if isinstance(part, Exception):
                     raise part
                 return part
-        raise UncacheableError("its graph was split or wrapped before it was compiled")
+        raise UncacheableError("its graph was split or wrapped before it was compiled", Cause.STEP)

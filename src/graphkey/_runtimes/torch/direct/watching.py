@@ -19,7 +19,7 @@ from torch._dynamo import variables
 from graphkey import plugin
 from graphkey._runtimes.torch.content import TORCH_FOLDER, is_trusted_file, is_trusted_module
 from graphkey._runtimes.torch.direct.coverage import OPERATIONS
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 Handler = Callable[["Trace", types.FrameType], Any]
 _DYNAMO = os.path.join(TORCH_FOLDER, "_dynamo", "")
@@ -59,7 +59,9 @@ class Trace:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         if sys.gettrace() is not None:
-            raise UncacheableError("a debugger or a coverage tool is watching this thread")
+            raise UncacheableError(
+                "a debugger or a coverage tool is watching this thread", Cause.STATE
+            )
         handlers = _handlers
 
         def on_call(frame: types.FrameType, event: str, _: Any) -> Any:

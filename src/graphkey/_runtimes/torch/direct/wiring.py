@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 # Each step adds a value to the list that starts with the inputs, and takes its own by position.
 Steps = list[tuple[str, Any, list[int]]]
@@ -46,7 +46,7 @@ def _steps_of(split: Any) -> tuple[Steps, list[Any]]:
 
     def placed(arguments: Any) -> list[int]:
         if not all(isinstance(each, torch.fx.Node) for each in arguments):
-            raise UncacheableError("a constant passes between the parts of its graph")
+            raise UncacheableError("a constant passes between the parts of its graph", Cause.STEP)
         return [places[each] for each in arguments]
 
     for node in places:
@@ -59,7 +59,9 @@ def _steps_of(split: Any) -> tuple[Steps, list[Any]]:
         elif node.op == "output":
             steps.append(("results", None, placed(node.args[0])))
         elif node.op != "placeholder" or steps:
-            raise UncacheableError(f"its graph was split in a way that is not covered: {node.op}")
+            raise UncacheableError(
+                f"its graph was split in a way that is not covered: {node.op}", Cause.STEP
+            )
     return steps, parts
 
 

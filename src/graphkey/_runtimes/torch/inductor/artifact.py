@@ -11,8 +11,7 @@ from typing import Any
 
 from graphkey._runtimes.torch.inductor.donation import allow_a_kept_graph
 from graphkey._runtimes.torch.inductor.scrubbing import scrubbed_library, scrubbed_pickle
-from graphkey._support import hex_digest
-from graphkey.plugin import Entry, Mismatch, Reason, UncacheableError
+from graphkey.plugin import Cause, Entry, Mismatch, Reason, UncacheableError, hex_digest
 
 GRAPH, AUTOGRAD, KERNEL, TUNING = "graph", "autograd", "kernel", "tuning"
 REPLACED = Reason("replaced", "its entry was replaced while it was read")
@@ -86,7 +85,9 @@ class Artifact:
     def write(self, folder: Path) -> None:
         """Adds what is new to an entry's folder."""
         if self.is_for_any_cpu and any(name.startswith(KERNEL) for name in self.added):
-            raise UncacheableError("its tensors are all on GPUs, but it has code for this CPU")
+            raise UncacheableError(
+                "its tensors are all on GPUs, but it has code for this CPU", Cause.HARDWARE
+            )
         added, self.added = self.added, {}
         for name, content in added.items():
             if isinstance(content, bytes):

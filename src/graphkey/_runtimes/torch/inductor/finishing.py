@@ -13,11 +13,12 @@ from typing import Any
 
 import torch
 
+from graphkey._base import log
+from graphkey._core.process import ProcessCache
 from graphkey._runtimes.torch import recording
 from graphkey._runtimes.torch.inductor.artifact import Artifact
 from graphkey._runtimes.torch.inductor.job import GraphJob
-from graphkey._support import ProcessCache, log, one_line
-from graphkey.plugin import Outcome, UncacheableError
+from graphkey.plugin import Outcome, UncacheableError, one_line
 
 _waiting: list[tuple[Artifact, Callable[[], Any]]] = []
 

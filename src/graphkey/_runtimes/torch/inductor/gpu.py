@@ -10,15 +10,17 @@ from typing import Any
 
 import torch
 
-from graphkey._support.code import without_folders
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
+from graphkey.plugin.code import without_folders
 
 _ELF = b"\x7fELF"
 
 
 def check_cacheable(devices: Collection[str]) -> None:
     if set(devices) - {"cpu"} and torch._inductor.config.cpp_wrapper:
-        raise UncacheableError("with cpp_wrapper, code for a GPU holds the paths of its kernels")
+        raise UncacheableError(
+            "with cpp_wrapper, code for a GPU holds the paths of its kernels", Cause.OPTIONS
+        )
 
 
 def keyed_kernels(nodes: Iterable[Any]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, tensor_digest
-from graphkey._support import hex_digest
+from graphkey.plugin import hex_digest
 
 # The notes on a node that AOTAutograd or Inductor act on. The rest say where it came from.
 NOTES = "custom recompute tensor_dict partitioner_tag is_wrapped user_cache_hash".split()

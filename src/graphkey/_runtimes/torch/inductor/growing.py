@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from graphkey import _support
+from graphkey._core.process import ProcessCache
+from graphkey._core.progress import compiling
+from graphkey._core.report import report
 from graphkey._runtimes.torch.inductor import ranks, tuning
 from graphkey._runtimes.torch.inductor.artifact import Artifact, thread
-from graphkey._support import ProcessCache
 from graphkey.plugin import Key, Mismatch, Outcome, Reason, Subject
 
 
@@ -69,13 +70,13 @@ class Growth:
                 with contextlib.suppress(Mismatch, OSError):
                     artifact.fill_from(entry)
                     tuning.restore(artifact)
-            with self.compiling(), _support.compiling(self._subject):
+            with self.compiling(), compiling(self._subject):
                 compiled = compiler()
             if ranks.collectives_so_far() != collectives:
                 self._stored = None
             self.keep(time.perf_counter() - began)
         if artifact.compiles > compiles and hit:
             why = Reason("backward", "its backward graph had not been compiled yet")
-            _support.report(Outcome("miss", None, why, key), self._subject, cache, began)
+            report(Outcome("miss", None, why, key), self._subject, cache, began)
         thread.after_backward = artifact, self.keep
         return compiled

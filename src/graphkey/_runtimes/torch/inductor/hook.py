@@ -15,8 +15,7 @@ import torch
 
 from graphkey._runtimes.torch.inductor import own_keys, tuning
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, KERNEL, thread
-from graphkey._support import hex_digest
-from graphkey.plugin import Patch, Patches
+from graphkey.plugin import Patch, Patches, hex_digest
 
 COMPILING = "compiling"  # the stage that imports all of Inductor, which a load does not need
 _CODE, _AUTOGRAD = "torch._inductor.codecache", "torch._functorch._aot_autograd.autograd_cache"

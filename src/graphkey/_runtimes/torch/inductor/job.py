@@ -7,6 +7,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from graphkey._base.resources import collector_paused
+from graphkey._core.report import is_recording
 from graphkey._runtimes.torch import configuration, machine, recording
 from graphkey._runtimes.torch.content import is_foreign
 from graphkey._runtimes.torch.extensions import UnkeyedExtensionError
@@ -16,9 +18,8 @@ from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.growing import Growth
 from graphkey._runtimes.torch.inductor.later import until_built
 from graphkey._runtimes.torch.naming import frame_being_traced, name_of
-from graphkey._support import collector_paused, is_recording
-from graphkey._support.code import OTHER_COMPILER
 from graphkey.plugin import (
+    Cause,
     Completed,
     Conditions,
     Draft,
@@ -33,6 +34,7 @@ from graphkey.plugin import (
     UncacheableError,
     Verdict,
 )
+from graphkey.plugin.code import OTHER_COMPILER
 
 Compiled = Callable[..., Any]
 # Each is told of every job that has ended.
@@ -93,9 +95,13 @@ class GraphJob(IndexedJob[Compiled]):
         artifact, collectives = self.artifact, ranks.collectives_so_far()
         draft.value = compiled = self._served_by(self._growth)
         if artifact.compiles > artifact.graphs_added:
-            raise UncacheableError(f"Inductor cannot cache it: {artifact.refusal or 'no reason'}")
+            raise UncacheableError(
+                f"Inductor cannot cache it: {artifact.refusal or 'no reason'}", Cause.RUNTIME
+            )
         if ranks.collectives_so_far() != collectives:
-            raise UncacheableError("the ranks talked while it was compiled, so all have to compile")
+            raise UncacheableError(
+                "the ranks talked while it was compiled, so all have to compile", Cause.RANKS
+            )
         artifact.write(draft.folder)
         # Inductor may assume more of the sizes than Dynamo does.
         return compiled, {"toolchain": self._compiler, "guards": self.call.guards()}

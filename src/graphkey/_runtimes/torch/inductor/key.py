@@ -11,8 +11,7 @@ from graphkey._runtimes.torch.inductor import gpu
 from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.graph import GraphText
 from graphkey._runtimes.torch.machine import device_name
-from graphkey._support import differences, hex_digest
-from graphkey.plugin import Key, Reason
+from graphkey.plugin import Key, Reason, differences, hex_digest
 
 _MOST_INPUTS_NAMED = 16
 _PARTS_OF_AN_INPUT = ("type", "shape", "strides", "device", "gradient")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from graphkey._support import ProcessCache
+from graphkey._core.process import ProcessCache
 from graphkey.plugin import Key
 
 

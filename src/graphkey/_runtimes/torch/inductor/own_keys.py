@@ -14,7 +14,7 @@ from graphkey._runtimes.torch.inductor.graph import HAD_A_VALUE, GraphText
 from graphkey._runtimes.torch.inductor.key import sharing
 from graphkey._runtimes.torch.modes import has_global_hooks
 from graphkey._runtimes.torch.release import source_digest
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError
 
 # PyTorch caches no graph that has one of these, though their arguments tell all that they do.
 _TOLD_BY_THEIR_ARGUMENTS = frozenset({"cond", "while_loop", "autograd_function_apply"})
@@ -47,9 +47,13 @@ def autograd_key(
         for inner in graphs[1:]:  # PyTorch looks at the outermost graph only
             torch._functorch._aot_autograd.autograd_cache.check_cacheable(inner)
             if has_global_hooks():
-                raise UncacheableError("a hook on every module runs around a graph inside it")
+                raise UncacheableError(
+                    "a hook on every module runs around a graph inside it", Cause.CODE
+                )
             if "_checkpoint_context_fn" in inner.meta:
-                raise UncacheableError("a function of the program's says what to recompute")
+                raise UncacheableError(
+                    "a function of the program's says what to recompute", Cause.CODE
+                )
         made = original(module, inputs, nameless, *rest, **named)
     except Exception as error:
         artifact.to_retrace = artifact.to_retrace or " ".join(str(error).split())[:200]

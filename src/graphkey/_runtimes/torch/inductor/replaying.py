@@ -13,8 +13,7 @@ from graphkey._runtimes.torch.inductor.growing import Growth
 from graphkey._runtimes.torch.inductor.job import Compiled, GraphJob
 from graphkey._runtimes.torch.inductor.starting import thread
 from graphkey._runtimes.torch.inductor.writing import read_graph
-from graphkey._support import Act
-from graphkey.plugin import Key, Outcome, OwnError, Subject, UncacheableError
+from graphkey.plugin import Act, Cause, Key, Outcome, OwnError, Subject, UncacheableError
 
 
 class _ReplayedJob(GraphJob):
@@ -26,7 +25,9 @@ class _ReplayedJob(GraphJob):
         here, theirs = super().key_for(portable=portable).components, self._recorded["components"]
         keyed = (n for n in {**here, **theirs} if n.startswith(("option ", "torch's")))
         if lost := [name for name in keyed if here.get(name) != theirs.get(name)]:
-            raise UncacheableError(f"another process does not get its {', '.join(lost)}")
+            raise UncacheableError(
+                f"another process does not get its {', '.join(lost)}", Cause.STATE
+            )
         kept = {n: text for n, text in theirs.items() if not n.startswith(("target ", "namespace"))}
         machine = {n: text for n, text in here.items() if n.startswith("target ")}
         return Key(kept | machine, self._recorded["source"])
@@ -67,7 +68,7 @@ def _compile(recorded: dict[str, Any], act: Act) -> Outcome[Any]:
     finally:
         thread.compile_graph = None
     if not outcomes:
-        raise UncacheableError("Inductor did not compile it")
+        raise UncacheableError("Inductor did not compile it", Cause.RUNTIME)
     return outcomes[0]
 
 

@@ -9,7 +9,7 @@ import sysconfig
 import torch
 
 from graphkey._runtimes.torch.inductor.gpu import Movable
-from graphkey._support.code import without_folders
+from graphkey.plugin.code import without_folders
 
 _FOR_LOGS = """aot_joint_graph_str aot_forward_graph_str aot_backward_graph_str min_cut_info_str
     inductor_provenance_mapping_str inductor_provenance_stack_traces_str runnable_graph_str

@@ -10,8 +10,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from graphkey._runtimes.torch import operators
 from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.graph import HAD_A_VALUE, NOTES
-from graphkey._support import one_line
-from graphkey.plugin import UncacheableError
+from graphkey.plugin import Cause, UncacheableError, one_line
 
 # The rest of a node's notes refer to the program: its tensors, classes and files.
 _NOTES = frozenset([*NOTES, HAD_A_VALUE, "ac_graph_id", "unbacked_bindings"])
@@ -19,9 +18,11 @@ _NOTES = frozenset([*NOTES, HAD_A_VALUE, "ac_graph_id", "unbacked_bindings"])
 
 def graph_bytes(call: Call) -> bytes:
     if call.held() or call.takes_lists():
-        raise UncacheableError("its graph is bound to particular tensors")
+        raise UncacheableError("its graph is bound to particular tensors", Cause.STATE)
     if operators.brought_by(call.nodes(), call.inputs):
-        raise UncacheableError("its graph runs code of the program's, which another process lacks")
+        raise UncacheableError(
+            "its graph runs code of the program's, which another process lacks", Cause.CODE
+        )
     known = torch._guards.TracingContext.get().fake_mode.shape_env
     options = Options(ops_filter=None, node_metadata_key_filter=_NOTES.__contains__)
     try:
@@ -29,7 +30,7 @@ def graph_bytes(call: Call) -> bytes:
             return bytes(GraphPickler.dumps((known, _bare(call.graph), call.fakes()), options))
     except Exception as error:
         raise UncacheableError(
-            f"its graph cannot be written down: {one_line(error, 200)}"
+            f"its graph cannot be written down: {one_line(error, 200)}", Cause.RUNTIME
         ) from None
 
 

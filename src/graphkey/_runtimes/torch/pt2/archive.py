@@ -10,8 +10,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from graphkey._support import Blob, MemoryBlob, Stored
-from graphkey._support.graph import ELEMENT_BITS, Tensor, byte_size
+from graphkey._base.blob import Blob, MemoryBlob, Stored
+from graphkey._models.graph.tensor import Tensor, byte_size
+from graphkey._models.graph.types import ELEMENT_BITS
 from graphkey.plugin import ModelError, Source
 
 MAX_UNPACKED_BYTES = 1024**3

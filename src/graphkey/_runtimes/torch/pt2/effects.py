@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from graphkey._support.graph import ABSENT, Graph, Node, Operator, Port, Value
+from graphkey._models.graph.model import ABSENT, Graph, Node, Operator, Port, Value
 
 KNOWN_DOMAINS = frozenset(
     {"aten", "prims", "higher_order", "_operator", "math", "torch", "graphkey"}

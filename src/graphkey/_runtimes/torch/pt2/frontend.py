@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from graphkey._support import Traits
+from graphkey._models.formats.frontend import Traits
 from graphkey.plugin import Frontend, Source
 
 if TYPE_CHECKING:
-    from graphkey._support.graph import Model
+    from graphkey._models.graph.model import Model
 
 
 class Pt2(Frontend):

@@ -3,8 +3,10 @@
 import json
 from typing import Any, NamedTuple, Self
 
-from graphkey._support import Traits
-from graphkey._support.graph import Identity, Model, Node, Outlines
+from graphkey._models.formats.frontend import Traits
+from graphkey._models.graph.model import Model, Node
+from graphkey._models.identity.digests import Identity
+from graphkey._models.identity.leaves import Outlines
 
 
 class Input(NamedTuple):

@@ -11,8 +11,9 @@ from torch._export.serde import serialize as serde
 from torch._export.serde.union import _Union
 from torch.utils import _pytree as pytree
 
-from graphkey._support import IN_MEMORY, MemoryBlob, Stored, one_line
-from graphkey.plugin import ModelError, Source
+from graphkey._base.blob import MemoryBlob, Stored
+from graphkey._models.formats.source import IN_MEMORY
+from graphkey.plugin import ModelError, Source, one_line
 
 
 def serialize(exported: Any) -> Source:

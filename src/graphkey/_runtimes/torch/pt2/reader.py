@@ -7,13 +7,8 @@ from typing import Any
 
 from blake3 import blake3
 
-from graphkey._runtimes.torch.pt2 import effects, trees
-from graphkey._runtimes.torch.pt2.archive import DTYPES, STRIDED, Archive, device_name, open_archive
-from graphkey._runtimes.torch.pt2.interface import Findings, Input, Interface
-from graphkey._runtimes.torch.pt2.symbols import Symbols, compiled
-from graphkey._support.graph import (
+from graphkey._models.graph.model import (
     MAX_NESTING,
-    UNKNOWN,
     Attribute,
     Graph,
     Model,
@@ -21,8 +16,12 @@ from graphkey._support.graph import (
     Operator,
     Port,
     Value,
-    ValueType,
 )
+from graphkey._models.graph.types import UNKNOWN, ValueType
+from graphkey._runtimes.torch.pt2 import effects, trees
+from graphkey._runtimes.torch.pt2.archive import DTYPES, STRIDED, Archive, device_name, open_archive
+from graphkey._runtimes.torch.pt2.interface import Findings, Input, Interface
+from graphkey._runtimes.torch.pt2.symbols import Symbols, compiled
 from graphkey.plugin import ModelError, Source
 
 SCHEMA_MAJOR = 8

@@ -9,7 +9,10 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from graphkey._runtimes.torch.direct.facts import (
+from graphkey._base.errors import Cause, UncacheableError
+from graphkey._base.patches import unpatched
+from graphkey._identity.code import with_inner
+from graphkey._identity.facts import (
     CONTAINERS,
     MAPPINGS,
     ROOT,
@@ -22,9 +25,7 @@ from graphkey._runtimes.torch.direct.facts import (
     namespace_of,
     values_of,
 )
-from graphkey._support import unpatched
-from graphkey._support.code import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS, with_inner
-from graphkey.plugin import UncacheableError
+from graphkey._identity.reach import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS
 
 Through = Collection[str] | bool  # the names of some attributes, or all, or none
 
@@ -68,7 +69,7 @@ class Opening:
         parent = self.first(parent)
         if (at := self._asked.get(asked := (parent, step, str(argument)))) is None:
             if (at := len(self.facts)) > _MOST_FACTS:
-                raise UncacheableError("it reads too many objects")
+                raise UncacheableError("it reads too many objects", Cause.STEP)
             self._asked[asked] = at
             expected = self.reader.read(parent, step, argument, by_type=by_type)
             self.facts.append(Fact(parent, step, argument, expected))

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from graphkey._support import unpatched
-from graphkey._support.code import LITERALS, NATIVE_FUNCTIONS, is_pythons_file
-from graphkey.plugin.code import code_digest
+from graphkey._base.patches import unpatched
+from graphkey._identity.code import code_digest, is_pythons_file
+from graphkey._identity.reach import LITERALS, NATIVE_FUNCTIONS
 
 ROOT, ANY = -1, "any "
 MAPPINGS = (dict, types.MappingProxyType)
