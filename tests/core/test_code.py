@@ -1,5 +1,6 @@
 """Digests of Python code, and of a compiler."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -8,7 +9,7 @@ import types
 import pytest
 
 from graphkey.plugin import UncacheableError
-from graphkey.plugin.code import Reach, toolchain
+from graphkey.plugin.code import Library, Reach, toolchain
 
 FOLLOWED = {
     "a global": "K = {}\ndef f(): return K",
@@ -68,3 +69,53 @@ def test_a_compiler_is_known_by_what_it_runs_and_not_by_its_path(tmp_path, monke
     monkeypatch.setenv("MORE", "-ffinite-math-only")
     assert toolchain(str(tmp_path / "a")) != wrapped
     assert toolchain("absent") is None
+
+
+SPIES = """
+import collections, enum, functools, types
+calls = []
+HOOKS = "__getattr__ __getattribute__ __eq__ __hash__ __repr__ __str__ __bool__ __len__ __iter__ __getitem__ keys items".split()
+def hook(name):
+    def spy(*given):
+        calls.append(name)
+        raise AttributeError(name)
+    return spy
+def spying(base, *given):
+    members = {name: hook(name) for name in HOOKS} | {"__class__": property(hook("__class__"))}
+    return type("Spy", (base,), members | {"__call__": lambda self: 0})(*given)
+"""
+SPIED = {
+    "an object": "spying(object)",
+    "a dictionary": "spying(dict, {1: 2})",
+    "a view of one": "types.MappingProxyType(spying(dict, {1: 2}))",
+    "a list": "spying(list, [1])",
+    "a number": "spying(int, 1)",
+    "a module": "spying(types.ModuleType, 'spy')",
+    "a class": "spying(type, 'Spied', (), {})",
+    "an object of such a class": "object.__new__(spying(type, 'Spied', (), {}))",
+    "a partial": "functools.partial(spying(object), spying(object))",
+    "a method": "types.MethodType(spying(object), spying(object))",
+    "a bound native method": "list.append.__get__(spying(list))",
+}
+
+
+class Nothing(Library):
+    def is_own_file(self, file):
+        return False
+
+    def is_own_module(self, name):
+        return False
+
+
+@pytest.mark.parametrize("kind", SPIED)
+def test_looking_runs_none_of_the_programs_code(kind):
+    exec(
+        f"{SPIES}held = {SPIED[kind]}\ndef f(): return held.value, [held]",
+        scope := {"__name__": "spies"},
+    )
+    scope["calls"].clear()
+    for value in (scope["held"], scope["f"]):
+        with contextlib.suppress(UncacheableError):
+            Reach().digest(value)
+        assert Nothing().is_foreign(value) or not callable(value)
+    assert scope["calls"] == []

@@ -8,7 +8,7 @@ from graphkey._base.failures import CacheFailure, Corrupt, StoreUnusable, as_fai
 from graphkey._core.admission import admit
 from graphkey._core.finding import Lookup
 from graphkey._core.job import AnyJob, IndexedJob
-from graphkey._core.key import CONDITIONS, Key
+from graphkey._core.key import CONDITIONS, RAN, Key
 from graphkey._core.outcome import Outcome, Reason, bypass
 from graphkey._core.process import ProcessCache
 from graphkey._store.hints import GONE
@@ -68,6 +68,8 @@ def why_missing(lookup: Lookup[Any]) -> Reason:
         return Reason(lookup.damage.label, f"the entry was damaged: {lookup.damage}")
     if gone := store.hints.get(GONE, key):
         return Reason(gone, gone)
+    if RAN in key.components and lookup.refused:
+        return [*lookup.refused.values()][-1]
     if isinstance(lookup.job, IndexedJob):
         if lookup.refused:
             return lookup.job.why_none([*lookup.refused.values()])

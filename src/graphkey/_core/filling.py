@@ -1,5 +1,6 @@
 """What a start does when this machine lacks the entry: wait for it, fetch it, or build it."""
 
+import functools
 import gc
 import json
 from typing import TypeVar, cast
@@ -7,12 +8,13 @@ from typing import TypeVar, cast
 from graphkey._base import paths
 from graphkey._base.errors import GraphkeyError
 from graphkey._base.failures import StoreUnusable, check_size, storage_failure
+from graphkey._core import running
 from graphkey._core.admission import admit
 from graphkey._core.draft import Draft
 from graphkey._core.explaining import check_writable, why_missing
 from graphkey._core.finding import Lookup, find
 from graphkey._core.job import IndexedJob, Job
-from graphkey._core.key import CONDITIONS, NO_TOOLCHAIN, TOOLCHAIN, Key
+from graphkey._core.key import CONDITIONS, NO_TOOLCHAIN, RAN, TOOLCHAIN, Key
 from graphkey._core.outcome import Outcome
 from graphkey._core.progress import compiling
 from graphkey._store import locks
@@ -107,10 +109,16 @@ def _build(lookup: Lookup[T]) -> Outcome[T]:
 
 def _built(lookup: Lookup[T], draft: Draft) -> tuple[T, Key]:
     if isinstance(job := lookup.job, Job):
-        return job.build(draft), lookup.key
+        value, ran = running.watched(job, functools.partial(job.build, draft))
+        draft.details |= ran
+        return value, lookup.key
     assert isinstance(job, IndexedJob)
-    value, draft.details[CONDITIONS] = job.build(draft)
-    return value, lookup.key.under(draft.details[CONDITIONS])
+    (value, conditions), ran = running.watched(job, functools.partial(job.build, draft))
+    draft.details |= ran
+    if ran:  # so that another source makes another candidate
+        conditions |= {RAN: str(Key(ran[RAN]))}
+    draft.details[CONDITIONS] = conditions
+    return value, lookup.key.under(conditions)
 
 
 def _manifest(lookup: Lookup[T], key: Key, draft: Draft, staging: Staging) -> Manifest:

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from graphkey._base.errors import UncacheableError, one_line
 from graphkey._base.failures import CacheFailure, Corrupt, Transient
+from graphkey._core import running
 from graphkey._core.job import AnyJob, Completed, IndexedJob, Job, Mismatch
 from graphkey._core.key import CONDITIONS, NO_TOOLCHAIN, TOOLCHAIN, Key
 from graphkey._core.outcome import Outcome, Reason
@@ -24,9 +25,7 @@ class Lookup(Generic[T]):
         self.job, self.cache, self.settings, self.store = job, cache, cache.settings, cache.open()
         assert isinstance(job, Job | IndexedJob)
         key = job.key() if isinstance(job, Job) else job.cheap_key()
-        if job.revision != 1:
-            key = key.extended({"revision": str(job.revision)})
-        self.key = key.completed(job.subject.backend, cache.settings.namespace)
+        self.key = job.whole_key(key)
         if key.components.get(TOOLCHAIN) == NO_TOOLCHAIN:
             built = (self.key.extended({TOOLCHAIN: str(n)}) for _, n in cache.candidates(self.key))
             self.key = next((each for each in built if cache.entry(each)), self.key)
@@ -51,6 +50,11 @@ class Lookup(Generic[T]):
             if entry and self.suits(entry.manifest):
                 yield self.key_of(entry.manifest)
 
+    def go_on(self, elsewhere: running.Elsewhere) -> None:
+        self.refused[self.key] = elsewhere.reason
+        self.key = elsewhere.key
+        self.own_key = own_key(self.key)
+
     def found_damaged(self, digest: str, damage: Corrupt) -> None:
         self.damage = damage
         self.warnings.append(f"the entry was damaged: {damage}")
@@ -61,7 +65,8 @@ class Lookup(Generic[T]):
         assert isinstance(self.job, IndexedJob)
         if self.key_of(candidate) != candidate.key_digest:
             return False
-        if reason := self.job.why_not(candidate.details[CONDITIONS]):
+        reason = running.why_not(candidate) if self.job.runtime else None
+        if reason := reason or self.job.why_not(candidate.details[CONDITIONS]):
             self.refused[candidate.key_digest] = reason
         return reason is None
 
@@ -101,6 +106,8 @@ def _loaded(lookup: Lookup[T], key: Key) -> Outcome[T] | None:
         if (entry := store.find(key)) is None:
             return None
         store.mark_used(entry)
+        if isinstance(lookup.job, Job):
+            running.check(lookup.job, key, entry.manifest)
         tier = "remote" if lookup.cache.just_fetched(entry) else "local"
         try:
             note = _verify(lookup, entry) if lookup.settings.verify else ""
@@ -117,6 +124,7 @@ def _loaded(lookup: Lookup[T], key: Key) -> Outcome[T] | None:
     except Corrupt as damage:
         lookup.found_damaged(key, damage)
         return None
+    running.inherit(lookup.job, entry.manifest)
     if isinstance(value, Completed):
         return Outcome("miss", value.value, value.reason, key, entry)
     # What was loaded must be what was checked, and not what took its place since. An indexed

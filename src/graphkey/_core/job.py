@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from graphkey._core.draft import Draft
     from graphkey._core.process import ProcessCache
+    from graphkey._identity.runtime import Runtime
 
 T = TypeVar("T")
 Conditions = dict[str, Any]  # what JSON can hold
@@ -69,6 +70,7 @@ class AnyJob(ABC, Generic[T]):
     cache: ProcessCache  # set before any method is called
     caveat = ""  # added to the start's reason, and a miss also warns of it
     numerous = False  # whether a program has many like it, to be fetched side by side
+    runtime: Runtime | None = None  # if it runs Python to compile: what ran is then a condition
     revision = 1  # raise it when the entries that were stored so far may be wrong
     # Whether its load takes every byte through `Entry.read` before it changes the runtime. Such a
     # load stands even if the entry is evicted meanwhile.
@@ -77,6 +79,11 @@ class AnyJob(ABC, Generic[T]):
     @abstractmethod
     def load(self, entry: Entry) -> T | Completed[T]:
         """What the build gave, from the entry's files alone."""
+
+    def whole_key(self, own: Key) -> Key:
+        """With the components that every key has."""
+        revised = own.extended({"revision": str(self.revision)}) if self.revision != 1 else own
+        return revised.completed(self.subject.backend, self.cache.settings.namespace)
 
     def cost(self) -> Cost:
         """A build that cannot succeed is not begun."""

@@ -13,6 +13,9 @@ from graphkey._store.manifest import key_digest
 KEY_FORMAT = "1"
 # The component that a candidate adds to its cheap key, and the detail that it is a digest of.
 CONDITIONS = "conditions"
+# The detail with the source that ran in an entry's compile. Where that has changed, the key gains a
+# component of the same name.
+RAN = "ran"
 # The identity of the C++ compiler that a plain job uses. A machine with none takes any entry.
 TOOLCHAIN, NO_TOOLCHAIN = "toolchain", "none"
 

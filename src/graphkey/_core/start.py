@@ -14,6 +14,8 @@ from graphkey._core.job import AnyJob, Subject
 from graphkey._core.outcome import Outcome, bypass
 from graphkey._core.process import ProcessCache
 from graphkey._core.report import Inner, announce, enclosing, report
+from graphkey._core.running import Elsewhere
+from graphkey._identity.ran import paused
 
 T = TypeVar("T")
 Plain = Callable[[CacheFailure], T]
@@ -25,7 +27,7 @@ def obtain(job: AnyJob[T], plain: Plain[T], cache: ProcessCache) -> Outcome[T]:
     job.cache, lookup = cache, None
     try:
         lookup = Lookup(job, cache)
-        return lookup.settled(find(lookup) or _fill(lookup))
+        return lookup.settled(_found_or_filled(lookup))
     except (StoreError, UncacheableError, OSError, MemoryError) as error:
         # A traceback would keep alive what the memory ran out on.
         failure = as_failure(error.with_traceback(None) if type(error) is MemoryError else error)
@@ -81,7 +83,7 @@ def intercept(
     failure: CacheFailure | None = None
     inner: list[Inner] = []
     try:
-        with enclosing(inner):
+        with enclosing(inner), paused():
             try:
                 cache = ProcessCache.of(Settings.load())
                 cache.check_enabled()
@@ -113,6 +115,14 @@ def report_failure(error: Exception, value: T, subject: Subject, began: float) -
     with contextlib.suppress(GraphkeyError, ImportError):
         cache = ProcessCache.of(Settings.load())
     return report(bypass(as_hook_failure(error), value), subject, cache, began)
+
+
+def _found_or_filled(lookup: Lookup[T]) -> Outcome[T]:
+    while True:
+        try:
+            return find(lookup) or _fill(lookup)
+        except Elsewhere as elsewhere:
+            lookup.go_on(elsewhere)
 
 
 def _fill(lookup: Lookup[T]) -> Outcome[T]:

@@ -23,6 +23,7 @@ _BUILT_IN = {
         name: f"graphkey._runtimes.{name.partition('.')[0]}.hook:install"
         for name in ("jax", "numba", "onnxruntime", "openvino", "torch._dynamo", "triton")
     },
+    "torch": "graphkey._runtimes.torch.library:watch",
     "torch.utils.cpp_extension": "graphkey._runtimes.extension.hook:for_torch",
     "tvm_ffi.cpp.extension": "graphkey._runtimes.extension.hook:for_tvm_ffi",
     "flashinfer.jit.core": "graphkey._runtimes.extension.hook:for_flashinfer",

@@ -5,15 +5,19 @@ import functools
 import os
 import sys
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from graphkey._base.digest import hex_digest
+from graphkey._identity.looking import attributes_of
 
 _PYTHON_FOLDER = os.path.dirname(os.__file__) + os.sep
 _INSIDE_PYTHONS = tuple(f"{_PYTHON_FOLDER}{kind}-packages{os.sep}" for kind in ("site", "dist"))
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _NOTHING = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN")
+# Each piece of code that a key has together with all that it reads.
+followed_code = weakref.WeakSet[types.CodeType]()
 
 
 class Use(NamedTuple):
@@ -37,7 +41,7 @@ def is_pythons_file(file: str) -> bool:
 def is_pythons_module(name: str) -> bool:
     if (top := name.partition(".")[0]) not in sys.stdlib_module_names:
         return False
-    file = getattr(sys.modules.get(top), "__file__", None)  # a program's own file may have its name
+    file = attributes_of(sys.modules.get(top)).get("__file__")  # a program's may have its name
     return file is None or is_pythons_file(file) or "lib-dynload" in file
 
 

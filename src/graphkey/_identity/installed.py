@@ -40,6 +40,15 @@ def is_installed(path: str) -> bool:
     return path.startswith(_package_folders(tuple(sys.path)))
 
 
+def installed_module(path: str) -> str | None:
+    """The name that leads to an installed source file, under whichever name it was imported."""
+    folders = [each for each in _package_folders(tuple(sys.path)) if path.startswith(each)]
+    if not (folders and path.endswith(".py")):
+        return None
+    inside = path.removeprefix(max(folders, key=len)).removesuffix(".py")
+    return inside.replace(os.sep, ".").removesuffix(".__init__")
+
+
 @functools.lru_cache(maxsize=1)
 def _package_folders(searched: tuple[str, ...]) -> tuple[str, ...]:
     """Those of another environment are on the search path too, if this one builds on it."""

@@ -3,12 +3,13 @@
 import functools
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from graphkey._base.patches import unpatched
 from graphkey._identity import looking
 from graphkey._identity.code import cell_values, is_pythons_file, is_pythons_module, with_inner
+from graphkey._identity.holders import Change
 from graphkey._identity.reach import HOLDERS, NATIVE_FUNCTIONS
 
 _MOST_OBJECTS = 10_000
@@ -23,7 +24,11 @@ _INERT_MODULES = frozenset(
 class Library:
     """A runtime derives from it, to say where its code is."""
 
+    packages: tuple[str, ...]  # those in which a program's changes count, the main one first
+    dependencies: tuple[str, ...] = ()  # those that serve it, and shape no code that it makes
     state: frozenset[str] = frozenset()  # the members of its classes that it fills as it goes
+    # A number that changes when a dictionary does, if the library has a quick way to one.
+    version_of: Callable[[dict[Any, Any]], int] | None = None
 
     def __init__(self) -> None:
         self._named_classes: dict[int, type] = {}  # its own and Python's, as far as they were met
@@ -34,9 +39,25 @@ class Library:
     def is_own_module(self, name: str) -> bool:
         raise NotImplementedError
 
+    def skips(self, place: str) -> bool:
+        """Whether a key covers a module or a table in another way, or no compile depends on it."""
+        return False
+
+    def opens(self, value: Any) -> bool:
+        """Whether changes to the attributes of an object that it holds count."""
+        return self.is_own_module(looking.name_of(type(value))[0])
+
+    def is_state(self, change: Change) -> bool:
+        """Whether the library makes such a change itself, also when it is not compiling."""
+        return False
+
     def code_in(self, value: Any) -> Iterable[Any]:
         """What one of its own callable objects wraps."""
         return ()
+
+    def is_data(self, value: Any) -> bool:
+        """Whether it is an array, say, whose content counts where installed code reaches it."""
+        return False
 
     def has_generated(self, function: types.FunctionType) -> bool:
         """Whether a function that `exec` made outside any module is known to be its own."""
@@ -70,6 +91,8 @@ class Library:
         kind = type(value)
         if kind is types.FunctionType:
             return self._of_a_function(unpatched(value))
+        if not looking.can_be_compared(kind) and not self.is_own_module(looking.name_of(kind)[0]):
+            return None
         if kind in _CONTAINERS:
             return list(value.values() if kind is dict else value)
         if kind is types.MethodType:
@@ -85,6 +108,8 @@ class Library:
             return self.code_in(value)
         if kind in NATIVE_FUNCTIONS or _has_no_module(kind):  # as the classes of binding tools
             return self._of_a_native_function(value)
+        if looking.name_of(kind) == ("unittest.mock", "_patch"):  # as a decorator has it
+            return [looking.attributes_of(value).get("new")]
         if home == "contextlib":  # a context manager that serves as a decorator
             return looking.attributes_of(value).values()
         return () if home in _INERT_MODULES else None
@@ -122,7 +147,7 @@ class Library:
     def _of_a_class(self, kind: type) -> Iterable[Any] | None:
         home = looking.name_of(kind)[0]
         if not self.is_known_module(home):
-            return () if _has_no_module(kind) else None
+            return () if looking.can_be_compared(kind) and _has_no_module(kind) else None
         if home == "builtins" or looking.is_in_its_module(kind):
             self._named_classes[id(kind)] = kind
             return ()
@@ -131,7 +156,9 @@ class Library:
         return [*looking.bases_of(kind)[1:], *code]
 
     def _of_a_native_function(self, function: Any) -> Iterable[Any] | None:
-        home = getattr(function, "__module__", None)  # whose class is native too
+        if type(function) not in NATIVE_FUNCTIONS:  # its class may have any hook
+            return ()
+        home = getattr(function, "__module__", None)
         if type(home) is str and home in sys.modules and not self.is_known_module(home):
             return None
         return [getattr(function, "__self__", None)]

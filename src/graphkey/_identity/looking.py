@@ -1,5 +1,6 @@
 """Reads an object without running any code of its class's, as `getattr` and `isinstance` may."""
 
+import gc
 import sys
 import types
 from collections.abc import Mapping
@@ -9,10 +10,9 @@ _OF_A_CLASS = vars(type)
 
 
 def is_a(value: Any, kind: type | tuple[type, ...]) -> bool:
-    bases = bases_of(type(value))
-    return any(
-        base is each for each in (kind if type(kind) is tuple else (kind,)) for base in bases
-    )
+    if type(kind) is tuple:
+        return any(is_a(value, each) for each in kind)
+    return type.__subclasscheck__(kind, type(value))  # type: ignore[arg-type]
 
 
 def is_a_class(value: Any) -> bool:
@@ -26,6 +26,27 @@ def bases_of(kind: type) -> tuple[type, ...]:
 
 def members_of(kind: type) -> Mapping[str, Any]:
     return _OF_A_CLASS["__dict__"].__get__(kind)  # type: ignore[no-any-return]
+
+
+def dictionary_of(kind: type) -> dict[str, Any]:
+    """The one behind `members_of`, which is only a view of it."""
+    return gc.get_referents(members_of(kind))[0]  # type: ignore[no-any-return]
+
+
+def member(kind: type, name: str) -> Any:
+    """As the class or one of its bases has it. None if none does."""
+    for base in bases_of(kind):
+        if name in (members := members_of(base)):
+            return members[name]
+    return None
+
+
+def can_be_compared(kind: type) -> bool:
+    """Whether the class can be hashed, compared and asked for its names without running code."""
+    if type(kind) is type:
+        return True
+    hooks = (member(type(kind), name) for name in ("__eq__", "__hash__", "__getattribute__"))
+    return all(type(each) is types.WrapperDescriptorType for each in hooks)
 
 
 def name_of(kind: type) -> tuple[str, str]:
@@ -68,3 +89,10 @@ def is_in_its_module(kind: type) -> bool:
     for part in name.split("."):
         found = attributes_of(found).get(part)
     return found is kind
+
+
+def spelled(value: Any) -> str:
+    """The name of a function or a class, or else that of the value's class."""
+    if type(value) is types.FunctionType or type(value) is types.BuiltinFunctionType:
+        return value.__qualname__
+    return name_of(value if is_a_class(value) else type(value))[1]

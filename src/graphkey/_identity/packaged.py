@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from graphkey._base.digest import file_digest, hex_digest
@@ -23,6 +23,7 @@ from graphkey._identity.reach import LITERALS
 
 _MOST_OBJECTS = 200_000
 _ABSENT = object()
+_LITERAL_IDS = frozenset(map(id, LITERALS))
 _C_FUNCTION = vars(ctypes)["_CFuncPtr"]
 _OF_ITS_PLACE = ("__file__", "__path__", "__cached__", "__spec__", "__loader__", "__builtins__")
 
@@ -38,11 +39,12 @@ class _Watched(NamedTuple):
 class Packaged:
     """Some installed functions, classes and objects that have been handed to a library."""
 
-    def __init__(self, roots: list[Any], library: Library, is_data: Callable[[Any], bool]) -> None:
-        """`is_data` says which values, such as arrays, the caller wants among the `others`."""
+    def __init__(self, roots: list[Any], library: Library) -> None:
         self.others: list[Any] = []  # what it reaches that is not installed, for the caller to read
-        self._library, self._is_data = library, is_data
+        self._library = library
+        self._variables: dict[str, str | None] = {}  # of the environment
         self._watched: list[_Watched] = []
+        self._containers: list[tuple[Any, list[str]]] = []
         self._lines: list[object] = []
         self._waiting: list[tuple[Any, frozenset[Any]]] = []
         self._seen: dict[tuple[int, int], object] = {}
@@ -55,18 +57,21 @@ class Packaged:
             self._open_methods(each)
         for value, names in self._waiting:
             self._open(value, names)
-        self.digest = hex_digest(ascii(self._lines).encode())
+        variables = sorted(item for item in self._variables.items() if item[1] is not None)
+        self.digest = hex_digest(ascii((self._lines, variables)).encode())
 
     def is_still(self, roots: list[Any]) -> bool:
         """Whether it would be the same if it were made again, of these."""
         same_roots = [*map(id, roots)] == [*map(id, self._roots)]
-        return same_roots and all(w.holder.get(w.name, _ABSENT) is w.value for w in self._watched)
+        same_values = all(w.holder.get(w.name, _ABSENT) is w.value for w in self._watched)
+        same_variables = all(os.environ.get(n) == text for n, text in self._variables.items())
+        same_items = all(_plain_items(each) == text for each, text in self._containers)
+        return same_roots and same_values and same_variables and same_items
 
     def _follow(self, value: Any, names: frozenset[Any]) -> None:
         """`names` are those in the code that has met the value, and which it may look up in it."""
-        if type(value) in LITERALS:
-            is_a_place = type(value) is str and is_installed(value)  # which differs by machine
-            self._lines.append(os.path.basename(value) if is_a_place else value)
+        if id(type(value)) in _LITERAL_IDS:
+            self._lines.append(os.path.basename(value) if _is_a_place(value) else value)
         elif looking.is_a(value, enum.Enum):
             self._lines.append(looking.attributes_of(value).get("_name_"))
         elif (place := (id(value), 0 if _has_own_names(value) else id(names))) not in self._seen:
@@ -84,14 +89,17 @@ class Packaged:
                 self._follow(item, names)
         elif kind is dict:
             self._look_up(value, names)
-        elif self._is_data(value):
+            self._note_plain_items(value)
+        elif kind is list or kind is set or kind is frozenset:
+            self._note_plain_items(value)
+        elif self._library.is_data(value):
             self.others.append(value)
         elif looking.is_a(value, types.ModuleType):
             self._look_up(looking.attributes_of(value) if self._is_foreign(value) else {}, names)
         elif not callable(value):
             self._open_object(value, names)
         elif (parts := self._library.parts_if_own(value)) is not None:
-            self._lines.append(_name(value))
+            self._lines.append(looking.spelled(value))
             for part in parts:
                 self._follow(part, names)
         elif looking.is_a(value, _C_FUNCTION):  # native code of some package's
@@ -103,10 +111,17 @@ class Packaged:
         else:
             self._open_object(value, names)
 
+    def _note_plain_items(self, container: Any) -> None:
+        """Code may reach any of them, by a key that it works out or by going through."""
+        self._containers.append((container, text := _plain_items(container)))
+        self._lines.append(text)
+
     def _open_function(self, function: types.FunctionType) -> None:
         code = function.__code__
         self._lines.append((_file_digest(code.co_filename), code.co_qualname, code.co_firstlineno))
         names = _names_in(code)
+        if not names.isdisjoint(("environ", "getenv")):
+            self._variables |= {name: os.environ.get(name) for name in names if name.isidentifier()}
         self._look_up(function.__globals__, names)
         for part in (*cell_values(function), function.__defaults__):
             self._follow(part, names)
@@ -114,7 +129,7 @@ class Packaged:
     def _open_object(self, value: Any, names: frozenset[Any]) -> None:
         if not self._is_foreign(value):
             return
-        self._lines.append(_name(value))
+        self._lines.append(looking.spelled(value))
         self._look_up(looking.attributes_of(value), names)
 
     def _open_methods(self, root: Any) -> None:
@@ -127,7 +142,7 @@ class Packaged:
     def _look_up(self, holder: Mapping[Any, Any], names: frozenset[Any]) -> None:
         for name in sorted(name for name in names if name in holder and name not in _OF_ITS_PLACE):
             self._watched.append(_Watched(holder, name, holder[name]))
-            if type(holder[name]) in LITERALS:
+            if id(type(holder[name])) in _LITERAL_IDS:
                 self._lines.append(name)
             self._follow(holder[name], names)
 
@@ -142,14 +157,20 @@ def is_packaged(value: Any) -> bool:
     return is_installed(_file_of(looking.home_of(value)))
 
 
+def _plain_items(container: Any) -> list[str]:
+    pairs = container.items() if type(container) is dict else ((None, each) for each in container)
+    plain = [pair for pair in pairs if _LITERAL_IDS.issuperset(map(id, map(type, pair)))]
+    texts = [ascii(pair) for pair in plain if not _is_a_place(pair[1])]
+    return texts if type(container) is list else sorted(texts)
+
+
+def _is_a_place(value: Any) -> bool:
+    """An installed file's path differs by machine."""
+    return type(value) is str and is_installed(value)
+
+
 def _has_own_names(value: Any) -> bool:
     return type(value) is types.FunctionType
-
-
-def _name(value: Any) -> str:
-    if type(value) in (types.FunctionType, types.BuiltinFunctionType):
-        return str(value.__qualname__)
-    return looking.name_of(value if looking.is_a_class(value) else type(value))[1]
 
 
 def _file_of(module: str) -> str:

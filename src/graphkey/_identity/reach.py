@@ -4,6 +4,7 @@ import builtins
 import collections
 import enum
 import functools
+import gc
 import importlib.util
 import logging
 import os
@@ -17,13 +18,16 @@ from blake3 import blake3
 
 from graphkey._base.errors import Cause, UncacheableError
 from graphkey._base.patches import unpatched
+from graphkey._identity import looking
 from graphkey._identity.code import (
     Use,
     cell_values,
     code_digest,
+    followed_code,
     is_pythons_file,
     is_pythons_module,
     uses_in,
+    with_inner,
 )
 
 Opened = tuple[str, list[Any]]  # what an object is, and the objects that it holds
@@ -32,6 +36,7 @@ LITERALS = frozenset(
     {bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented)}
 )
 HEAP_TYPE = 1 << 9
+_FIELD = type(vars(Use)["name"])  # of a named tuple
 _MOST_OBJECTS = 100_000
 # What these give follows from their arguments.
 _PURE_MODULES = frozenset(
@@ -50,7 +55,8 @@ _WAYS_OUT = frozenset(
 )
 # Python keeps these on a class for its own use, or they say where it is written.
 _INCIDENTAL = frozenset(
-    """__annotate_func__ __annotations__ __dataclass_fields__ __dataclass_params__ __dict__ __doc__
+    """__annotate__ __annotate_func__ __annotations__ __annotations_cache__ __classdictcell__
+    __dataclass_fields__ __dataclass_params__ __dict__ __doc__
     __firstlineno__ __orig_bases__ __slotnames__ __weakref__ _abc_impl""".split()
 )
 HOLDERS: dict[type, tuple[str, ...]] = {
@@ -66,7 +72,7 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     types.GenericAlias: ("__origin__", "__args__"),
     types.UnionType: ("__args__",),
 }
-_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, types.MappingProxyType)
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
 NATIVE_FUNCTIONS = (
     types.BuiltinFunctionType, types.MethodWrapperType, types.WrapperDescriptorType,
     types.MethodDescriptorType, types.ClassMethodDescriptorType, types.MemberDescriptorType,
@@ -98,11 +104,10 @@ class Reach:
         """What stands for something in a known module, which may not be imported yet."""
         value: Any = sys.modules.get(module)
         for name in path:
-            if not isinstance(value, types.ModuleType) or (value := vars(value).get(name)) is None:
+            if not is_a_module(value) or (value := looking.attributes_of(value).get(name)) is None:
                 break
-            is_module = isinstance(value, types.ModuleType)
-            home = value.__name__ if is_module else getattr(value, "__module__", None)
-            if isinstance(home, str) and home != "builtins" and not self._is_known(home):
+            home = looking.home_of(value)
+            if home not in ("builtins", "None") and not self._is_known(home):
                 spelled = ".".join((module, *path))
                 raise UncacheableError(f"it uses `{spelled}`, which cannot be followed", Cause.CODE)
         return ".".join((module, *path))
@@ -110,16 +115,17 @@ class Reach:
     def digest(self, root: Any) -> str:
         """Raises UncacheableError, which names what was not understood."""
         hasher, numbers, queue = blake3(), {id(root): 0}, collections.deque([root])
-        alive, literals = [root], self.literals
+        alive, literals = [root], _ids(self.literals)
         while queue:
             label, parts = self._opened_if_possible(queue.popleft())
             references: list[str | int] = []
             for part in parts:
-                if type(part) not in literals and id(part) not in numbers:
+                is_a_literal = id(type(part)) in literals
+                if not is_a_literal and id(part) not in numbers:
                     numbers[id(part)] = len(numbers)
                     queue.append(part)
                     alive.append(part)
-                references.append(ascii(part) if type(part) in literals else numbers[id(part)])
+                references.append(ascii(part) if is_a_literal else numbers[id(part)])
             hasher.update(ascii((label, references)).encode())
             if len(numbers) > _MOST_OBJECTS:
                 raise UncacheableError("it reaches too many objects to be keyed", Cause.CODE)
@@ -133,8 +139,8 @@ class Reach:
             raise UncacheableError("it reads `os.environ`", Cause.CODE)
         for use in uses_in(code):
             for value in self._used(use, function, {}):
-                is_pythons = is_pythons_module(str(getattr(value, "__module__", "")))
-                if is_pythons or isinstance(value, (types.ModuleType, *NATIVE_FUNCTIONS)):
+                is_pythons = callable(value) and is_pythons_module(looking.home_of(value))
+                if is_pythons or looking.is_a(value, (types.ModuleType, *NATIVE_FUNCTIONS)):
                     self._opened(value)
 
     def _opened_if_possible(self, value: Any) -> Opened:
@@ -147,6 +153,7 @@ class Reach:
 
     def _opened(self, value: Any) -> Opened:
         kind = type(value := unpatched(value))
+        self._check_can_be_compared(value if looking.is_a_class(value) else kind)
         if kind in self.literals:
             return ascii(value), []
         if own := self.opened(value):
@@ -157,21 +164,27 @@ class Reach:
             return code_digest(value), []
         if kind in HOLDERS:
             return kind.__name__, [getattr(value, name) for name in HOLDERS[kind]]
-        if kind.__name__ == "_tuplegetter":
+        if kind is _FIELD:
             return f"field {value.__reduce__()[1][0]}", []
         if kind is re.Pattern:
             return "pattern", [value.pattern, value.flags]
-        if isinstance(value, types.ModuleType):
+        if is_a_module(value):
             return self._module(value)
-        if isinstance(value, type):
+        if looking.is_a_class(value):
             return self._class(value)
-        if isinstance(value, NATIVE_FUNCTIONS):
+        if kind in NATIVE_FUNCTIONS or looking.is_a(value, types.BuiltinFunctionType):
             return self._native(value)
-        if isinstance(value, enum.Enum):
-            return value._name_, [kind, value._value_]
-        if isinstance(value, logging.Logger):
+        if looking.is_a(value, enum.Enum):
+            held = looking.attributes_of(value)
+            return "member", [kind, held["_name_"], held["_value_"]]
+        if kind in (logging.Logger, logging.RootLogger):
             return f"logger {value.name} {value.getEffectiveLevel()}", []
         return self._object(value)
+
+    def _check_can_be_compared(self, kind: type) -> None:
+        module, name = looking.name_of(type(kind))
+        if not (looking.can_be_compared(kind) or self.is_own_module(module)):
+            raise UncacheableError(f"a look at a `{name}` would run its code", Cause.CODE)
 
     def _is_known(self, module: str) -> bool:
         top = module.partition(".")[0]
@@ -197,16 +210,20 @@ class Reach:
             made_here = "<locals>" in code.co_qualname
             return f"{home} {code_digest(code)}", [*parts, *cells] if made_here else []
         free = dict(zip(code.co_freevars, cells, strict=True))
+        is_whole = True
         for use in uses_in(code):
             try:
                 parts += self._used(use, function, free)
             except UncacheableError as error:
                 if self.may_pass_over(function):
+                    is_whole = False
                     continue
                 place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
                 raise UncacheableError(
                     f"`{code.co_qualname}` ({place}): {error}", Cause.CODE
                 ) from None
+        if is_whole:
+            followed_code.update(with_inner(code))
         return code_digest(code), [*parts, *vars(function), *vars(function).values()]
 
     def _used(self, use: Use, function: types.FunctionType, free: dict[str, Any]) -> Iterator[Any]:
@@ -232,19 +249,18 @@ class Reach:
     def followed(self, value: Any, use: Use) -> Iterator[Any]:
         """Of a module, code reads only what it names."""
         path = list(use.attributes)
-        while path and isinstance(value, types.ModuleType):
-            if self._is_known(value.__name__):
-                yield self.at(value.__name__, tuple(path))
+        while path and is_a_module(value):
+            module, held = looking.home_of(value), looking.attributes_of(value)
+            if self._is_known(module):
+                yield self.at(module, tuple(path))
                 return
-            is_lazy = "__getattr__" in vars(value) or type(value) is not types.ModuleType
-            if path[0] not in vars(value) and is_lazy:
-                raise UncacheableError(
-                    f"`{value.__name__}.{path[0]}` is made when it is read", Cause.CODE
-                )
-            if path[0] not in vars(value):
+            is_lazy = "__getattr__" in held or type(value) is not types.ModuleType
+            if path[0] not in held and is_lazy:
+                raise UncacheableError(f"`{module}.{path[0]}` is made when it is read", Cause.CODE)
+            if path[0] not in held:
                 return
             yield path[0]
-            value = vars(value)[path.pop(0)]
+            value = held[path.pop(0)]
         if (value is os.environ and path in ([], ["get"])) or (value is os.getenv and not path):
             if use.constant is None:
                 raise UncacheableError(
@@ -256,13 +272,14 @@ class Reach:
 
     def _module(self, module: types.ModuleType) -> Opened:
         """One that is passed around, as to `getattr`, may have any of its names read."""
-        if self._check_home(module.__name__, "*"):
-            return f"module {module.__name__}", []
-        own = {n: v for n, v in vars(module).items() if n == "__getattr__" or n[:2] != "__"}
+        name, held = looking.home_of(module), looking.attributes_of(module)
+        if self._check_home(name, "*"):
+            return f"module {name}", []
+        own = {n: v for n, v in held.items() if n == "__getattr__" or n[:2] != "__"}
         return "module", [*own, *own.values()]
 
     def _class(self, kind: type) -> Opened:
-        module = str(kind.__module__)
+        module = looking.name_of(kind)[0]
         if module == "builtins" or self._check_home(module, kind.__qualname__):
             return f"class {module}.{kind.__qualname__}", []
         if not kind.__flags__ & HEAP_TYPE:
@@ -274,10 +291,10 @@ class Reach:
         return f"class {kind.__name__}", [type(kind), *kind.__bases__, *own, *own.values()]
 
     def _native(self, value: Any) -> Opened:
-        owner = getattr(value, "__self__", getattr(value, "__objclass__", None))
+        owner = getattr(value, "__self__" if hasattr(value, "__self__") else "__objclass__", None)
+        if not (owner is None or is_a_module(owner) or looking.spelled(owner) == "PyCapsule"):
+            return f"native {value.__name__}", [owner]
         label = f"native {value.__qualname__}"
-        if not isinstance(owner, types.ModuleType | None) and type(owner).__name__ != "PyCapsule":
-            return label, [owner]
         home = getattr(value, "__module__", None) or "?"
         if not (value.__name__ in _PURE_BUILTINS if home == "builtins" else self._is_known(home)):
             spelled = f"{home}.{value.__name__}".removeprefix("builtins.")
@@ -289,12 +306,14 @@ class Reach:
         if kind.__module__ == "numpy" and hasattr(value, "dtype") and not value.dtype.hasobject:
             return f"array {value.dtype} {value.shape} {blake3(value.tobytes()).hexdigest()}", []
         native = native_base(kind)
-        parts = [kind, getattr(value, "__dict__", None), *_slots(value)]
+        parts = [kind, looking.attributes_of(value) or None, *_slots(value)]
+        if native is types.MappingProxyType:  # it would ask the mapping behind it
+            return "view", gc.get_referents(value)
         if native in _MAPPINGS:
             items = [part for pair in native.items(value) for part in pair]
-            return "mapping", [*parts, getattr(value, "default_factory", None), *items]
+            return "mapping", [*parts, _field(value, native, "default_factory"), *items]
         if native in (list, tuple, collections.deque, bytearray):
-            return "sequence", [*parts, getattr(value, "maxlen", None), *native.__iter__(value)]
+            return "sequence", [*parts, _field(value, native, "maxlen"), *native.__iter__(value)]
         if native in (set, frozenset):
             return f"set {sorted(map(self.digest, native.__iter__(value)))}", parts
         if native in LITERALS:
@@ -306,6 +325,24 @@ class Reach:
         return "object", parts
 
 
+def is_a_module(value: Any) -> bool:
+    return looking.is_a(value, types.ModuleType)
+
+
+@functools.cache
+def _ids(kinds: frozenset[object]) -> frozenset[int]:
+    """Hashing a class may run code of its own class."""
+    return frozenset(map(id, kinds))
+
+
+def _field(value: Any, kind: type, name: str) -> Any:
+    """A slot or a native attribute, as this class has it. None if there is none."""
+    try:
+        return looking.member(kind, name).__get__(value)
+    except AttributeError:
+        return None
+
+
 def native_base(kind: type) -> type:
     """The nearest of its classes whose objects have state that is not in attributes."""
     return next(each for each in kind.__mro__ if not is_written_in_python(each))
@@ -314,7 +351,7 @@ def native_base(kind: type) -> type:
 def is_written_in_python(kind: type) -> bool:
     members = vars(kind)
     native = any(
-        isinstance(members.get(name), types.BuiltinFunctionType | types.WrapperDescriptorType)
+        looking.is_a(members.get(name), (types.BuiltinFunctionType, types.WrapperDescriptorType))
         and getattr(members[name], "__objclass__", getattr(members[name], "__self__", 0)) is kind
         for name in ("__new__", "__init__", "__getattribute__")
     )
@@ -324,5 +361,5 @@ def is_written_in_python(kind: type) -> bool:
 def _slots(value: Any) -> Iterator[Any]:
     for kind in filter(is_written_in_python, type(value).__mro__):
         for name, member in vars(kind).items():
-            if isinstance(member, types.MemberDescriptorType):
-                yield from (name, getattr(value, name, None))
+            if type(member) is types.MemberDescriptorType:
+                yield from (name, _field(value, kind, name))

@@ -3,12 +3,14 @@
 from graphkey._core.differences import OTHER_COMPILER
 from graphkey._core.folders import with_folders, without_folders
 from graphkey._core.key import NO_TOOLCHAIN
-from graphkey._identity.code import Use, code_digest, is_pythons_file, with_inner
+from graphkey._identity import looking
+from graphkey._identity.code import Use, cell_values, code_digest, is_pythons_file, with_inner
+from graphkey._identity.holders import Change
 from graphkey._identity.installed import c_library, is_installed, package_digest, python_abi
 from graphkey._identity.library import Library
-from graphkey._identity.packaged import Packaged, is_packaged
+from graphkey._identity.packaged import is_packaged
 from graphkey._identity.reach import NATIVE_FUNCTIONS, Opened, Reach
-from graphkey._identity.replaced import Replaced
+from graphkey._identity.runtime import Runtime
 from graphkey._identity.sources import loaded_source
 from graphkey._identity.toolchain import commands_in, program_digest, said, toolchain
 
@@ -16,19 +18,21 @@ __all__ = [
     "NATIVE_FUNCTIONS",
     "NO_TOOLCHAIN",
     "OTHER_COMPILER",
+    "Change",
     "Library",
     "Opened",
-    "Packaged",
     "Reach",
-    "Replaced",
+    "Runtime",
     "Use",
     "c_library",
+    "cell_values",
     "code_digest",
     "commands_in",
     "is_installed",
     "is_packaged",
     "is_pythons_file",
     "loaded_source",
+    "looking",
     "package_digest",
     "program_digest",
     "python_abi",

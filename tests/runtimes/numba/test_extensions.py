@@ -1,48 +1,19 @@
 """What programs and installed packages teach Numba, in each kind of callable that Python has."""
 
-import json
-
 import pytest
 
 from tests.support.processes import outcomes, python, run_events
+from tests.support.wrappers import WRAPPERS, forked_starts
 
 pytest.importorskip("numba")
 pytestmark = pytest.mark.posix
 
-# Each start is a fork from before anything was added, and prints its answer and its outcome.
-STARTS = """
-import functools, json, operator, os, sys, unittest.mock, graphkey, numba, numpy as np
+PRELUDE = """
+import numba, numpy as np
 from numba import extending, njit, types
 from numba.experimental import structref
 njit(lambda: 0)()
-def started(source):
-    reading, writing = os.pipe()
-    if not os.fork():
-        try:
-            graphkey.install(), graphkey.subscribe((events := []).append)
-            with open("program.py", "w") as file: file.write(source)
-            exec(compile(source, os.path.abspath("program.py"), "exec"), globals())
-            os.write(writing, json.dumps([answer(), events[-1].outcome]).encode())
-        except BaseException as error: os.write(writing, json.dumps(repr(error)[:900]).encode())
-        finally: os._exit(0)
-    os.close(writing), os.wait()
-    return json.loads(os.read(reading, 9999))
-print(json.dumps([started(source) for source in sys.argv[1:]]))
 """
-WRAPPERS = {
-    "itself": "wrap = lambda f: f",
-    "functools.cache": "wrap = functools.cache",
-    "singledispatch": "wrap = functools.singledispatch",
-    "a partial": "wrap = lambda f: functools.update_wrapper(functools.partial(f), f)",
-    "a static method": "wrap = staticmethod",
-    "a method": "wrap = lambda f: functools.partial(operator.call, f).__call__",
-    "an object": """
-class wrap:
-    def __init__(self, f): self.f = f
-    def __call__(self, *given): return self.f(*given)""",
-    "a mock": "wrap = lambda f: unittest.mock.Mock(spec=[], side_effect=f)",
-    "many layers": "wrap = lambda f: functools.reduce(lambda g, _: functools.singledispatch(g), range(9), f)",
-}
 EXTENSIONS = {
     "a lowering": """
 @extending.type_callable(operator.matmul)
@@ -53,6 +24,10 @@ answer = lambda: njit(lambda x: x @ x)(1)""",
 from numba.core.pythonapi import PythonAPI
 plain, wrapped = PythonAPI.long_from_longlong, wrap(lambda api, value: plain(api, value.type(K)))
 PythonAPI.long_from_longlong = functools.partialmethod(functools.partial(wrapped))
+answer = lambda: njit(lambda x: x)(1)""",
+    "an item of a table": """
+from numba.core import pythonapi
+pythonapi._boxers.functions[types.Integer] = wrap(lambda t, v, c: c.pyapi.long_from_longlong(v.type(K)))
 answer = lambda: njit(lambda x: x)(1)""",
     "a method": """
 def rate(x): return lambda x: K
@@ -68,7 +43,7 @@ CASES = [
 
 
 def starts(folder, *sources):
-    return json.loads(python(STARTS, *sources, cwd=folder).stdout)
+    return forked_starts(PRELUDE, folder, *sources)
 
 
 @pytest.mark.slow
@@ -169,3 +144,110 @@ except ValueError as error: print(traceback.extract_tb(error.__traceback__)[-1].
 def test_a_notebooks_cell_hits_in_another_kernel(name):
     printed = [python(NOTEBOOK, name % number).stdout.split() for number in (1, 2)]
     assert printed == [["miss", "True"], ["hit", "True"]]
+
+
+SWAPS = {
+    "one of its functions for another": """
+from numba.core import pythonapi
+if CHANGED: pythonapi.PythonAPI.long_from_longlong = pythonapi.PythonAPI.bool_from_long
+answer = lambda: str(njit(lambda x: x)(5))""",
+    "an item of a module's table": """
+from numba.core import utils
+if CHANGED: utils.BINOPS_TO_OPERATORS["+"] = operator.mul
+answer = lambda: njit(lambda x: x + x)(5)""",
+    "one of its lowerings for another": """
+from numba.cpython import numbers
+if CHANGED: extending.lower_builtin(operator.add, types.int64, types.int64)(numbers.int_mul_impl)
+answer = lambda: njit(lambda x: x + x)(5)""",
+    "a boxer taken from another type": """
+from numba.core import pythonapi
+boxers = pythonapi._boxers.functions
+if CHANGED: boxers[types.Integer] = boxers[types.NoneType]
+answer = lambda: njit(lambda x: x)(5)""",
+}
+
+
+@pytest.mark.parametrize("swap", SWAPS)
+@pytest.mark.slow
+def test_a_change_shows_that_has_no_code_of_the_programs(swap, tmp_path):
+    plain, changed, again = starts(tmp_path, *(SWAPS[swap].replace("CHANGED", n) for n in "010"))
+    assert changed[0] != plain[0], changed
+    assert again == [plain[0], "hit"]
+
+
+def test_a_function_that_was_replaced_before_graphkey_was_on_shows_too(tmp_path):
+    source = SWAPS["one of its functions for another"]
+    seen = [
+        forked_starts(PRELUDE + source.replace("CHANGED", n), tmp_path, "pass")[0][0] for n in "01"
+    ]
+    assert seen == ["5", "True"]
+
+
+# No walk of Numba leads to the context's attribute, as Numba makes that object when it is needed.
+HIDDEN = """
+import numba
+context = numba.core.registry.cpu_target.target_context
+plain = type(context).get_constant_generic
+def constant(builder, kind, value): return plain(context, builder, kind, %d if value == 77 else value)
+context.get_constant_generic = constant
+"""
+
+
+def test_source_that_ran_during_a_compile_is_a_condition_of_its_entry(tmp_path):
+    (tmp_path / "program.py").write_text("import hidden, numba\nprint(numba.njit(lambda: 77)())")
+
+    def started(number):
+        (tmp_path / "hidden.py").write_text(HIDDEN % number)
+        printed, [event] = run_events(tmp_path, "-B", "program.py")
+        return int(printed), event["outcome"], "`hidden` ran" in event["reason"]
+
+    assert [started(number) for number in (1, 2, 1, 2)] == [
+        (1, "miss", False),
+        (2, "miss", True),
+        (1, "hit", False),
+        (2, "hit", False),
+    ]
+
+
+UNFOLLOWED = """
+@extending.overload_method(types.Integer, "rate")
+def rate(x):
+    with open("rate") as file: found = int(file.read())
+    return lambda x: found
+with open("rate", "w") as file: file.write("%d")
+answer = lambda: njit(lambda x: %s)(1)"""
+
+
+def test_what_cannot_be_followed_costs_only_the_compiles_that_run_it(tmp_path):
+    sources = [UNFOLLOWED % (n, use) for use in ("x + 1", "x.rate()") for n in (5, 6)]
+    assert starts(tmp_path, *sources) == [[2, "miss"], [2, "hit"], [5, "bypass"], [6, "bypass"]]
+
+
+CLASSES = """
+from numba.experimental import jitclass
+link = numba.deferred_type()
+def made():
+    @jitclass([("value", types.int64), ("next", numba.optional(link))])
+    class Node:
+        def __init__(self, value, next): self.value, self.next = value, next
+        def scaled(self): return self.value * %d
+    return Node
+Node, Twin = made(), made()
+link.define(Node.class_type.instance_type)
+def answer():
+    listed = njit(lambda: numba.typed.List([Node(2, Node(3, None))]))()
+    twin = Twin(1, None)
+    return [listed[0].next.scaled(), isinstance(listed[0], Node), isinstance(twin, Twin), isinstance(twin, Node)]
+"""
+
+
+@pytest.mark.slow
+def test_a_jitclass_hits_and_its_objects_are_of_this_processs_class(tmp_path):
+    def started(factor):
+        (tmp_path / "program.py").write_text(PRELUDE + CLASSES % factor + "print(answer())")
+        printed, events = run_events(tmp_path, "program.py")
+        return printed.strip(), {*outcomes(events[1:])}
+
+    assert started(2) == ("[6, True, True, False]", {"miss"})
+    assert started(2) == ("[6, True, True, False]", {"hit"})
+    assert started(5)[0] == "[15, True, True, False]"

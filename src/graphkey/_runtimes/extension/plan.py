@@ -12,6 +12,10 @@ from graphkey._runtimes.extension.places import Places
 from graphkey.plugin import Cause, UncacheableError
 
 _LAUNCHERS = ("ccache", "sccache")
+_FOR_A_FOLDER = ("-I", "-isystem", "-iquote", "-idirafter", "-L")
+_FOR_THE_HOST_COMPILER = ("-ccbin", "--compiler-bindir")
+_PASSED_TO_THE_HOST = ("-Xcompiler", "--compiler-options")
+_PASSED_TO_THE_LINKER = ("-Xlinker", "--linker-options")
 _NOT_COMPILERS = re.compile(r"ld|cp|python.*|hipcc|icp?x")
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
 _SHARED_LIBRARY = re.compile(r"\.so\b")
@@ -66,29 +70,38 @@ class Command:
                 "a step compiles something other than one C, C++ or CUDA file", Cause.TOOLCHAIN
             )
 
-    def _keyed(self, flag: str, value: str) -> Iterator[str]:
-        if flag in ("-I", "-isystem", "-iquote", "-idirafter", "-L"):
-            yield f"{flag} {self._places.add(value)}"
-        elif flag == "-include":
-            yield f"{flag} {self._file(value) if os.path.isabs(value) else value}"
-        elif flag in ("-ccbin", "--compiler-bindir"):
+    def _keyed(self, flag: str, value: str) -> list[str]:
+        if flag in _FOR_A_FOLDER:
+            return [f"{flag} {self._places.add(value)}"]
+        if flag == "-include":
+            header = self._file(value) if os.path.isabs(value) else value
+            return [f"{flag} {header}"]
+        if flag in _FOR_THE_HOST_COMPILER:
             self.host = value
-        elif flag == "-l":
-            yield flag + value
-        elif flag in ("-Xcompiler", "--compiler-options"):
-            for inner in _parsed(re.split("[ ,]+", value.strip("'\" "))):
-                yield from (f"{flag} {each}" for each in self._keyed(inner.flag, inner.value))
-        elif flag in ("-Xlinker", "--linker-options"):
-            yield self._for_the_linker(value.split(","))
-        elif flag.startswith("-Wl,"):
-            yield self._for_the_linker(flag.split(",")[1:])
-        elif flag.startswith(("-", "@")):
-            yield self._safe(f"{flag}={value}" if flag in flags.WITH_A_VALUE else flag + value)
-        elif _SHARED_LIBRARY.search(flag):  # one with no name of its own is loaded by its path
-            self.names_folders = True
-            yield flag
-        else:
-            yield self._file(flag)
+            return []
+        if flag in _PASSED_TO_THE_HOST:
+            return [f"{flag} {each}" for each in self._for_the_host(value)]
+        if flag in _PASSED_TO_THE_LINKER:
+            return [self._for_the_linker(value.split(","))]
+        if flag.startswith("-Wl,"):
+            return [self._for_the_linker(flag.split(",")[1:])]
+        if flag == "-l":
+            return [flag + value]
+        if flag.startswith(("-", "@")):
+            separator = "=" if flag in flags.WITH_A_VALUE else ""
+            return [self._safe(flag + separator + value)]
+        return [self._input(flag)]
+
+    def _for_the_host(self, listed: str) -> Iterator[str]:
+        words = re.split("[ ,]+", listed.strip("'\" "))
+        for argument in _parsed(words):
+            yield from self._keyed(argument.flag, argument.value)
+
+    def _input(self, path: str) -> str:
+        if not _SHARED_LIBRARY.search(path):
+            return self._file(path)
+        self.names_folders = True  # one with no name of its own is loaded by its path
+        return path
 
     def _safe(self, flag: str) -> str:
         if not flags.SAFE.fullmatch(flag):
@@ -123,14 +136,24 @@ def commands_of(steps: list[Step], places: Places) -> list[Command]:
     if any(not libraries.isdisjoint(each.inputs) for each in commands):
         raise UncacheableError("it links one library that it builds into another", Cause.TOOLCHAIN)
 
+    _add_unnamed_folders(commands, places)
+    return commands
+
+
+def _add_unnamed_folders(commands: list[Command], places: Places) -> None:
+    """Those that a compiler searches though no command names them."""
     places.named = len(places.folders)
     for command in commands:
         for path in command.compilers:
-            places.add_compilers(path and os.path.dirname(os.path.dirname(os.path.realpath(path))))
+            places.add_compilers(path and _installation_of(path))
     for variable in (*_INCLUDE_VARIABLES, "LIBRARY_PATH"):
         for folder in filter(None, os.environ.get(variable, "").split(os.pathsep)):
             places.add(folder)
-    return commands
+
+
+def _installation_of(compiler: str) -> str:
+    programs = os.path.dirname(os.path.realpath(compiler))
+    return os.path.dirname(programs)
 
 
 def _parsed(words: list[str]) -> Iterator[Argument]:

@@ -16,12 +16,13 @@ from numba.core import serialize
 from numba.core.extending import _Intrinsic
 from numba.core.registry import cpu_target
 
-from graphkey._runtimes.numba import compiled, extensions, history, key
+from graphkey._runtimes.numba import classes, compiled, extensions, history, key
 from graphkey._runtimes.numba.history import Call, Overload
+from graphkey._runtimes.numba.library import OWN_FOLDERS, RUNTIME
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request, StandIn
 from graphkey.plugin import Cause, UncacheableError, hex_digest, program_name, whole_file
-from graphkey.plugin.code import NATIVE_FUNCTIONS, Opened, is_installed, loaded_source
+from graphkey.plugin.code import NATIVE_FUNCTIONS, Opened, is_installed, loaded_source, looking
 
 _KNOWN_BY_SOURCE = (types.FunctionType, types.ModuleType, type, *NATIVE_FUNCTIONS)
 
@@ -31,7 +32,8 @@ def compile_around(request: Request) -> Any:
         with contextlib.suppress(Exception):  # so that a caller's key can tell what changes later
             _RoughReading().of(request.how, request.types)
     stand_in = StandIn(kept.load) if kept else StandIn()
-    value = request.called_with(stand_in)  # if it fails it leaves no code, and Numba may go on
+    # If it fails it leaves no code, and Numba may go on.
+    value = RUNTIME.dependencies.watch_a_bypass(lambda: request.called_with(stand_in))
     history.uncached.add(request.function)
     made = stand_in.made or (kept and kept.loaded)
     if stand_in.made:
@@ -58,7 +60,7 @@ def _kept_in(cache: Any, request: Request) -> "Kept | None":
     reading.check_reads_no_outside()
     if any(each.is_compiling for each in reading.own_dispatchers):
         return None
-    source = loaded_source(except_in=extensions.OWN_FOLDERS)
+    source = loaded_source(except_in=OWN_FOLDERS)
     # What else differs replaces the file, so edits do not pile up.
     _, _, closure = cache._index_key(request.sig, cpu_target.target_context.codegen())
     variant = program_name(), components["inputs"], components["target instructions"], closure[1]
@@ -89,7 +91,8 @@ class Kept:
         return made
 
     def save(self, made: Any, refusal: str = "") -> None:
-        if not self._of_numba.check_cachable(made) or compiled.called_by_pointer(made.library):
+        is_bound = compiled.called_by_pointer(made.library) or classes.are_boxed_by(made.library)
+        if not self._of_numba.check_cachable(made) or is_bound:
             return
         with contextlib.suppress(Exception):
             data = serialize.dumps((self._of_numba.reduce(made), compiled.generator_of(made)))
@@ -142,7 +145,7 @@ class _RoughReading(Reading):
         if not _is_the_programs(self._unit):
             return type(self._unit) is types.FunctionType
         self._has_gap |= not any(each.py_func is self._unit for each in self.dispatchers)
-        return isinstance(value, _KNOWN_BY_SOURCE)
+        return looking.is_a(value, _KNOWN_BY_SOURCE)
 
 
 def _is_the_programs(value: Any) -> bool:

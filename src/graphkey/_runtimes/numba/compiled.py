@@ -11,7 +11,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.np.ufunc import parallel
 
-from graphkey._runtimes.numba import embedding, history
+from graphkey._runtimes.numba import classes, embedding, history
 from graphkey.plugin import Transient, Unsavable
 
 
@@ -52,6 +52,7 @@ class Compiled(NamedTuple):
         if any("thread" in name and not llvm.address_of_symbol(name) for name in self.symbols):
             parallel._launch_threads()
         for name in self.symbols:
+            classes.provide(name)
             if not llvm.address_of_symbol(name):
                 reason = f"its code needs `{name}`, which only a compile provides"
                 raise Transient("not loaded", reason)

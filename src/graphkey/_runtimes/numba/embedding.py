@@ -13,7 +13,7 @@ from typing import Any
 
 from numba.core import serialize
 
-from graphkey._runtimes.numba import history
+from graphkey._runtimes.numba import classes, history
 
 # Follows a pickle's end if that holds a copy of a class, which another process would not recognize.
 HOLDS_A_CLASS = "graphkey: a class by value"
@@ -62,6 +62,8 @@ class ByName(serialize.NumbaPickler):  # type: ignore[misc]
     has_copied_a_class = False
 
     def reducer_override(self, value: Any) -> Any:
+        if label := classes.label_of(value):
+            return classes.labelled, (label,)
         if isinstance(value, type | types.FunctionType) and is_found_by_name(value):
             return NotImplemented
         if isinstance(value, type) and not value.__module__.startswith(("builtins", "numba.")):

@@ -1,12 +1,10 @@
 """What programs and libraries have taught Numba: overloads, lowerings, types and rewrites."""
 
-import os
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import llvmlite
 import numba
 import numpy
 from numba.core import datamodel, pythonapi, rewrites
@@ -15,32 +13,11 @@ from numba.core.registry import cpu_target
 from numba.core.typing.asnumbatype import as_numba_type
 from numba.core.typing.typeof import typeof_impl
 
-from graphkey._runtimes.numba.history import FOLDER
+from graphkey._runtimes.numba.library import LIBRARY, RUNTIME
 from graphkey.plugin import hex_digest
-from graphkey.plugin.code import Library, Packaged, Replaced, is_packaged
+from graphkey.plugin.code import is_packaged, looking
 
-OWN_FOLDERS = (FOLDER, *(each.__path__[0] + os.sep for each in (llvmlite, numpy)))
 _OF_LOWERING = ("functions", "getattrs", "setattrs", "casts", "constants")
-# Numba fills these members of a template or a type as it goes.
-STATE = frozenset(
-    """_code _impl_cache _overload_cache _compiled_overloads _inline_overloads _impl_keys _depth
-    _lower_init __abstractmethods__ _abc_impl __doc__ __module__ __dict__ __weakref__
-    __firstlineno__ __static_attributes__""".split()
-)
-
-
-class _Numba(Library):
-    state = STATE | {"key"}  # which is what a template is for, and no code of its own
-
-    def is_own_module(self, name: str) -> bool:
-        return name.partition(".")[0] in ("numba", "llvmlite", "numpy")
-
-    def is_own_file(self, file: str) -> bool:
-        return file.startswith(OWN_FOLDERS)
-
-    def code_in(self, value: Any) -> list[Any]:
-        held = getattr(value, "__dict__", {})
-        return [held[name] for name in ("py_func", "_defn", "_dispatcher") if name in held]
 
 
 class _Added(NamedTuple):
@@ -51,12 +28,9 @@ class _Added(NamedTuple):
     outline: str  # empty unless all of that is installed
 
 
-LIBRARY = _Numba()
-_replaced = Replaced(("numba.", "llvmlite."), LIBRARY)
 _scanned: dict[int, int] = {}  # how far into each of Numba's lists, which only grow
 _by_function: dict[int, list[Any]] = {}
 _general: list[_Added] = []
-_packaged: list[Packaged] = []
 # Each verdict holds its object, so that no other gets its id.
 _verdicts: dict[int, tuple[Any, list[Any]]] = {}
 _NAMED = (types.FunctionType, types.BuiltinFunctionType, numpy.ufunc)
@@ -67,30 +41,29 @@ def of_function(value: Any) -> list[Any]:
     return _by_function.get(id(value), [])
 
 
-def general() -> list[Any]:
+def general(digest: Callable[[Any], str]) -> list[Any]:
     """Those that any compile might use, such as an overload of an operator or of a method.
 
     A digest stands for those of installed packages.
     """
     added = _every_general()
-    own = [each.item for each in added if not each.outline]
+    own = [RUNTIME.followable(each.item, digest) for each in added if not each.outline]
     outlines = "\n".join(each.outline for each in added)
     installed = [code for each in added if each.outline for code in each.foreign]
-    if not (_packaged and _packaged[0].is_still(installed)):
-        _packaged[:] = [Packaged(installed, LIBRARY, lambda value: type(value) is numpy.ndarray)]
-    return [*own, hex_digest(ascii(outlines).encode()), _packaged[0].digest, *_packaged[0].others]
+    return [*own, hex_digest(ascii(outlines).encode()), *RUNTIME.by_files(installed)]
 
 
 def _added(item: Any, code: Any) -> _Added:
     foreign = _foreign_in(code)
-    return _Added(item, foreign, str(_outline(item)) if all(map(is_packaged, foreign)) else "")
+    is_installed = bool(foreign) and all(map(is_packaged, foreign))
+    return _Added(item, foreign, str(_outline(item)) if is_installed else "")
 
 
 def _outline(item: Any) -> object:
     """What an installed extension is registered for, by name."""
     if type(item) is tuple:
         return tuple(map(_outline, item))
-    if type(item) is str or isinstance(item, numba.types.Type):
+    if type(item) is str or looking.is_a(item, numba.types.Type):
         return re.sub("0x[0-9a-f]+", "", str(item))
     named = item if type(item) in _NAMED or issubclass(type(item), type) else type(item)
     return re.sub("0x[0-9a-f]+", "", named.__name__)
@@ -123,8 +96,13 @@ def _every_general() -> list[_Added]:
         (None, each) for listed in rewrites.rewrite_registry.rewrites.values() for each in listed
     ]
     pairs += [(None, each) for each in as_numba_type.functions]
-    added = [pair for pair in pairs if _foreign_in(pair[1])] + _replaced.functions()
-    return [*_general, *(_added(pair, pair[1]) for pair in added)]
+    added = [pair for pair in pairs if _foreign_in(pair[1])]
+    return [*_general, *(_added(pair, pair[1]) for pair in added), *_patches()]
+
+
+def _patches() -> Iterator[_Added]:
+    for place, (key, value) in RUNTIME.patches():
+        yield _added((place, key, value), value)
 
 
 def _new_in(listed: list[Any]) -> Iterator[Any]:

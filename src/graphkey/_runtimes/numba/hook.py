@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import bytecode
+from numba.core import bytecode, entrypoints
 from numba.core.compiler_lock import global_compiler_lock
 
-from graphkey._runtimes.numba import depth, embedding, history, inspecting, starting
+from graphkey._runtimes.numba import classes, depth, embedding, history, inspecting, starting
 from graphkey._runtimes.numba.job import LoopJob
+from graphkey._runtimes.numba.library import RUNTIME
 from graphkey._runtimes.numba.request import Request, declared
 from graphkey.plugin import Patch, Patches, Subject, check_version, intercept
 
@@ -22,8 +23,10 @@ _CORE, _UFUNC = "numba.core.", "numba.np.ufunc."
 
 def install() -> None:
     check_version("numba", numba.__version__, OLDEST, NEWEST)
-    PATCHES.install()
-    _number_functions_apart()
+    RUNTIME.changes.watch()
+    with RUNTIME.changes.by_the_library():
+        PATCHES.install()
+        _number_functions_apart()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_number_functions_apart)
 
@@ -39,7 +42,8 @@ def _through_cache(request: Request) -> Any:
             return call()
         return starting.start(request._replace(call=call))
 
-    with global_compiler_lock:
+    entrypoints.init_all()  # as a compile does. What other packages change there is theirs.
+    with global_compiler_lock, RUNTIME.changes.by_the_library():
         return depth.with_room(start, request.call)
 
 
@@ -76,7 +80,7 @@ def _compile_loop(plain: Any, wrapper: Any, wrapper_name: str) -> Any:
     if wrapper.is_parfors or wrapper.fndesc.mangled_name not in history.symbols:
         return call()
     request = Request(wrapper, wrapper.py_func, None, call, (wrapper_name,), "cache")
-    with global_compiler_lock:
+    with global_compiler_lock, RUNTIME.changes.by_the_library():
         subject = Subject(wrapper.py_func.__qualname__, "numba")
         return intercept(lambda: LoopJob(request), call, subject)
 
@@ -110,6 +114,9 @@ PATCHES = Patches(
     Patch(_UFUNC + "ufuncbuilder", "UFuncDispatcher.enable_caching", _enable_own_cache),
     Patch(_CORE + "ccallback", "CFunc.enable_caching", _enable_own_cache),
     Patch(_UFUNC + "wrappers", "GufWrapperCache", _own_loop_cache),
+    Patch(_CORE + "types.misc", "ClassType.__init__", classes.make_class_type),
+    Patch(_CORE + "types.misc", "DeferredType.__init__", classes.make_deferred_type),
+    Patch(_CORE + "base", "BaseContext.add_dynamic_addr", classes.add_address),
     Patch(_CORE + "serialize", "dumps", embedding.dumps),
     *(
         Patch(_CORE + "dispatcher", f"Dispatcher.{name}", inspecting.of_a_dispatcher)

@@ -7,6 +7,7 @@ from numba.core.registry import cpu_target
 from graphkey._runtimes.numba import bypassing, compiled, history, key, saving, warned
 from graphkey._runtimes.numba.history import Call, Overload, Work
 from graphkey._runtimes.numba.inspecting import inspectable
+from graphkey._runtimes.numba.library import RUNTIME
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request, StandIn
 from graphkey._runtimes.numba.stored import Stored
@@ -29,7 +30,8 @@ _CODE = "code.pickle"
 
 class _NumbaJob(Job[Any]):
     numerous = reads_first = True
-    revision = 2  # the code of revision 1 could be made under other settings than its key's
+    revision = 3  # earlier keys lacked some changes to Numba, and the source that ran
+    runtime = RUNTIME
     write_down = carry
 
     def __init__(self, request: Request) -> None:

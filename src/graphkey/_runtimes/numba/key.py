@@ -34,7 +34,7 @@ def code_of(reading: Reading, request: Request) -> dict[str, str]:
     """The components that say what is compiled. The `reading` gets all that they reach."""
     cpu_target.target_context.refresh()  # which imports Numba's implementations, and others'
     cpu_target.typing_context.refresh()
-    general = extensions.general()
+    general = extensions.general(lambda value: type(reading)().of(value))
     return {
         "code": reading.of(request.how, request.types),
         "extensions": reading.of_extensions(general),

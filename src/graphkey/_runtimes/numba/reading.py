@@ -9,6 +9,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir as llvm
 from numba.core import dispatcher, ir, registry, targetconfig
 from numba.core import types as kinds
 from numba.core.extending import _Intrinsic
@@ -18,11 +19,20 @@ from numba.np.ufunc.gufunc import GUFunc
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 from numba.stencils.stencil import StencilFunc
 
-from graphkey._runtimes.numba import extensions, history
+from graphkey._runtimes.numba import classes, extensions, history
 from graphkey._runtimes.numba.embedding import is_found_by_name, portable_name
+from graphkey._runtimes.numba.library import LIBRARY, OWN_FOLDERS, RUNTIME, STATE
 from graphkey._runtimes.numba.request import compiler_of, declared
 from graphkey.plugin import Cause, UncacheableError, hex_digest
-from graphkey.plugin.code import Opened, Reach, is_packaged, is_pythons_file, with_inner
+from graphkey.plugin.code import (
+    Opened,
+    Reach,
+    cell_values,
+    is_packaged,
+    is_pythons_file,
+    looking,
+    with_inner,
+)
 
 _LARGEST_ARRAY_BYTES = 10**6  # of a larger one, Numba compiles in the address
 # An overload's own code runs as Python, and may call these. They follow from their arguments.
@@ -49,14 +59,26 @@ class Reading(Reach):
         """Raises UncacheableError, also if a function has changed since a compile first read it."""
         lines, waiting, seen = [], [roots], set[int]()
         for self._unit in waiting:
-            self._named = []
-            own = self.digest(self._unit)
+            own = self._digest_of_the_unit()
             lines.append((own, [self._number(each) for each in self._named]))
             if type(self._unit) is types.FunctionType:
                 self.check_unchanged(self._unit, (own, [*map(id, self._named)]))
             waiting += [each for each in self._named if id(each) not in seen]
             seen.update(map(id, self._named))
         return hex_digest(ascii(lines).encode())
+
+    def _digest_of_the_unit(self) -> str:
+        """An installed function that Numba only calls as Python need not be understood."""
+        unit, self._named = self._unit, []
+        try:
+            return self.digest(unit)
+        except UncacheableError:
+            is_compiled = any(each.py_func is unit for each in self.dispatchers)
+            if type(unit) is not types.FunctionType or is_compiled or not is_packaged(unit):
+                raise
+        self._named = []
+        given = unit.__defaults__, unit.__kwdefaults__, cell_values(unit)
+        return self.digest((RUNTIME.by_files([unit]), given, extensions.of_function(unit)))
 
     def of_extensions(self, general: list[Any]) -> str:
         """Of those that any compile might use. Call it after `of`."""
@@ -73,22 +95,22 @@ class Reading(Reach):
             )
 
     def is_own_module(self, name: str) -> bool:
-        return extensions.LIBRARY.is_own_module(name)
+        return LIBRARY.is_own_module(name)
 
     def is_own_file(self, file: str) -> bool:
-        return file.startswith(extensions.OWN_FOLDERS)
+        return file.startswith(OWN_FOLDERS)
 
     def at(self, module: str, path: tuple[str, ...]) -> Any:
         """What is there now, which may be a setting of Numba's."""
         value: Any = sys.modules.get(module)
         for name in path:
-            if not isinstance(value, types.ModuleType):
+            if not looking.is_a(value, types.ModuleType):
                 break
-            value = vars(value).get(name)
+            value = looking.attributes_of(value).get(name)
         return ".".join((module, *path)), value
 
     def followed(self, value: Any, use: Any) -> Any:
-        if isinstance(value, types.ModuleType) and value.__name__ == "random":
+        if looking.is_a(value, types.ModuleType) and looking.home_of(value) == "random":
             return iter([self.at("random", use.attributes)])
         return super().followed(value, use)
 
@@ -98,16 +120,20 @@ class Reading(Reach):
             return self._unit_of(value)
         if value is numba.set_num_threads:
             return f"set_num_threads, up to {numba.config.NUMBA_NUM_THREADS}", []
-        if isinstance(value, dispatcher.Dispatcher):
+        if looking.is_a(value, dispatcher.Dispatcher):
             return self._dispatcher(value)
-        if isinstance(value, kinds.Type):
+        if looking.is_a(value, kinds.Type):
             return self._type(value)
-        if isinstance(value, type):
+        if looking.is_a_class(value):
             return self._kind(value)
-        if isinstance(value, np.ndarray):
+        if looking.is_a(value, np.ndarray):
             return _array(value)
-        if isinstance(value, np.dtype):
+        if looking.is_a(value, np.dtype):
             return f"dtype {value!r} {value.descr} {value.isalignedstruct}", []
+        if looking.is_a(value, llvm.Type):  # these two keep their text once it is asked for
+            return f"LLVM's type {value}", []
+        if kind is llvm.Constant:
+            return "LLVM's constant", [value.type, value.constant]
         if kind is UFuncDispatcher:
             return "elements", [value.py_func, value.targetoptions, declared(value.locals)]
         if kind is StencilFunc:
@@ -123,7 +149,7 @@ class Reading(Reach):
             listed = value.parameters.values()
             defaults = [each.default for each in listed if each.default is not each.empty]
             return f"parameters {[(each.name, each.kind.name) for each in listed]}", defaults
-        if isinstance(value, targetconfig.TargetConfig):
+        if looking.is_a(value, targetconfig.TargetConfig):
             return f"flags {value.summary()}", []
         return self._token(value) if callable(value) else None
 
@@ -164,19 +190,17 @@ class Reading(Reach):
         return "dispatcher", [value.py_func, *how]
 
     def _type(self, value: Any) -> Opened:
-        if "jitclass" in value.name or isinstance(value, kinds.DeferredType):
-            raise UncacheableError(
-                "it uses a `jitclass`, whose type is this process's own", Cause.STATE
-            )
-        if isinstance(value, kinds.Dispatcher):
+        if looking.is_a(value, (kinds.ClassType, kinds.DeferredType)):
+            return classes.opened(value)
+        if looking.is_a(value, kinds.Dispatcher):
             return "type", [type(value), value.dispatcher]
-        if isinstance(value, kinds.Function | kinds.BoundFunction):
+        if looking.is_a(value, (kinds.Function, kinds.BoundFunction)):
             return "type", [type(value), value.typing_key]
         state = {
             name: part
             for name, part in vars(value).items()
-            if name not in extensions.STATE
-            and not isinstance(getattr(type(value), name, None), functools.cached_property)
+            if name not in STATE
+            and not looking.is_a(looking.member(type(value), name), functools.cached_property)
         }
         state.pop("name", None)
         name = re.sub(r"0x[0-9a-f]+", "", value.name)
@@ -187,20 +211,28 @@ class Reading(Reach):
 
     def _kind(self, value: Any) -> Opened | None:
         if not _TEMPLATES.isdisjoint(value.__mro__) and not is_found_by_name(value):
-            members = {
-                name: part for name, part in vars(value).items() if name not in extensions.STATE
-            }
+            members = {name: part for name, part in vars(value).items() if name not in STATE}
             return "template", [*value.__bases__, members]
         if not (self.is_own_module(value.__module__) or value.__module__ == "builtins"):
             if "class_type" in vars(value):
                 return self._type(value.class_type)
             self._number(value)
+            if is_packaged(value) and is_found_by_name(value):
+                return f"installed class {looking.name_of(value)}", RUNTIME.by_files([value])
         return None
+
+    def _has_a_plain_name(self, value: Any) -> bool:
+        """Whether it can be asked for one, and hashed, without running a hook of its class's."""
+        hooks = ("__getattribute__", "__getattr__", "__hash__", "__eq__")
+        found = (looking.member(type(value), name) for name in hooks)
+        return not any(type(each) is types.FunctionType for each in found)
 
     def _token(self, value: Any) -> Opened | None:
         """Numba does not run such a function. It has an implementation of its own for it."""
-        if not all(map(is_packaged, extensions.LIBRARY.foreign_in(value))):
+        if not all(map(is_packaged, LIBRARY.foreign_in(value))):
             return None  # it is the program's, which an overload may well call
+        if not self._has_a_plain_name(value):
+            return None
         home, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", None)
         is_typed = registry.cpu_target.typing_context._lookup_global(value) is not None
         is_numpys = home.partition(".")[0] == "numpy" or type(value) is np.ufunc

@@ -20,7 +20,7 @@ def dumps(value: Any, objects: list[Any]) -> bytes:
         if writer.has_copied_a_class:
             raise TypeError("one of its types has a class that is not in a module")
     except Exception as error:
-        raise Unsavable(one_line(error, 200), None) from error
+        raise Unsavable(f"it cannot be pickled: {one_line(error, 200)}", None) from error
     return file.getvalue()
 
 

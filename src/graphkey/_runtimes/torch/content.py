@@ -12,10 +12,10 @@ from blake3 import blake3
 from graphkey._identity import reach
 from graphkey._identity.code import is_pythons_module
 from graphkey._identity.reach import HOLDERS
+from graphkey._runtimes.torch.library import LIBRARY, PACKAGES, TORCH_FOLDER
 from graphkey.plugin import Cause, UncacheableError
-from graphkey.plugin.code import Library, Opened, Reach, is_pythons_file
+from graphkey.plugin.code import Opened, Reach, is_pythons_file, looking
 
-TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 LITERALS = reach.LITERALS | {
     torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme,
 }  # fmt: skip
@@ -24,7 +24,6 @@ OWN_NAMESPACES = frozenset(
     """aten prims inductor higher_order profiler mkldnn mkl onednn quantized quantized_decomposed
     c10d c10d_functional _c10d_functional _c10d_functional_autograd _dtensor""".split()
 )
-_PACKAGES = ("torch", "functorch", "torchgen", "sympy", "typing_extensions")
 # The parts of torch that read nothing but their arguments, its settings and the machine.
 _PURE_PARTS = frozenset(
     """_C _VF _decomp _dynamo _functorch _guards _higher_order_ops _inductor _library _ops _prims
@@ -39,36 +38,16 @@ _RUN_TIME_KERNELS = frozenset({"CPU", "CUDA", "Meta", "CompositeExplicitAutograd
 
 def is_trusted_module(name: str) -> bool:
     """Whether the versions of torch and Python, which every key holds, say what is in it."""
-    return name.partition(".")[0] in _PACKAGES or is_pythons_module(name)
+    return name.partition(".")[0] in PACKAGES or is_pythons_module(name)
 
 
 def is_trusted_file(file: str) -> bool:
     return file.startswith(TORCH_FOLDER) or is_pythons_file(file)
 
 
-class _Torch(Library):
-    def is_own_module(self, name: str) -> bool:
-        return name.partition(".")[0] in (*_PACKAGES, "triton")
-
-    def is_own_file(self, file: str) -> bool:
-        return file.startswith(TORCH_FOLDER)
-
-    def code_in(self, value: Any) -> list[Any]:
-        is_a_kernel = type(value).__module__.startswith("triton.")  # Inductor has some of its own
-        return [value.fn] if is_a_kernel and hasattr(value, "fn") else []
-
-    def has_generated(self, function: types.FunctionType) -> bool:
-        """Inductor writes its wrappers with `exec`, and each method of its `DefaultHandler`."""
-        is_a_wrapper = "__name__" not in function.__globals__ and "__wrapped__" in vars(function)
-        return is_a_wrapper or function.__code__.co_names == ("_default",)
-
-
-LIBRARY = _Torch()
-
-
 def is_foreign(value: Any, *, inside: bool = True) -> bool:
     """Whether it is code that is neither torch's nor Python's, or has such code `inside`."""
-    if not (callable(value) or type(value) in HOLDERS):
+    if not (callable(value) or looking.is_a(value, tuple(HOLDERS))):
         return False
     return LIBRARY.is_foreign(value) if inside else LIBRARY.parts_if_own(value) is None
 
@@ -114,7 +93,7 @@ class _TorchReach(Reach):
         top, part, rest = [*name.split(".", 2), "", ""][:3]
         if top == "torch" and part == "ops" and rest:
             return rest in OWN_NAMESPACES
-        return top in _PACKAGES and (top != "torch" or not part or part in _PURE_PARTS)
+        return top in PACKAGES and (top != "torch" or not part or part in _PURE_PARTS)
 
     def is_own_file(self, file: str) -> bool:
         return file.startswith(TORCH_FOLDER) or f"{os.sep}sympy{os.sep}" in file
@@ -133,19 +112,19 @@ class _TorchReach(Reach):
 
     def opened(self, value: Any) -> Opened | None:
         kind = type(value)
-        if isinstance(value, torch.Tensor):
+        if looking.is_a(value, torch.Tensor):
             return tensor_digest(value), []
-        if isinstance(value, torch._ops.HigherOrderOperator):
+        if looking.is_a(value, torch._ops.HigherOrderOperator):
             return f"operator {value.name()}", []
-        if isinstance(value, OPERATORS) and not is_custom(value):
+        if looking.is_a(value, OPERATORS) and not is_custom(value):
             return f"operator {value}", []
-        if isinstance(value, torch._ops.OpOverloadPacket):
+        if looking.is_a(value, torch._ops.OpOverloadPacket):
             return "operator", [getattr(value, name) for name in value.overloads()]
-        if isinstance(value, torch._ops.OpOverload):
+        if looking.is_a(value, torch._ops.OpOverload):
             return _custom_operator(value)
-        if isinstance(value, torch._library.custom_ops.CustomOpDef):
+        if looking.is_a(value, torch._library.custom_ops.CustomOpDef):
             return "operator", [value._opoverload]
-        if isinstance(value, types.ModuleType) and value.__name__.startswith("torch.ops"):
+        if looking.is_a(value, types.ModuleType) and looking.home_of(value).startswith("torch.ops"):
             return "operators", [self.at(value.__name__, ())]
         if kind.__name__ == "PatternMatcherPass" and is_trusted_module(kind.__module__):
             return "patterns", added_patterns(value)

@@ -22,7 +22,7 @@ def options(devices: Collection[str], *, of_a_trace: bool = False) -> dict[str, 
     chosen = {
         **modes.global_modes(devices),
         **settings,
-        **extensions.keyed_extensions(),
+        **extensions.keyed_extensions(of_a_trace=of_a_trace),
         "gradients": str(torch.is_grad_enabled()),
     }
     return {

@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from graphkey._identity import looking
 from graphkey._identity.code import cell_values
 from graphkey._runtimes.torch.content import (
     OPERATORS,
@@ -16,11 +17,12 @@ from graphkey._runtimes.torch.content import (
     is_added,
     is_foreign,
 )
-from graphkey._runtimes.torch.patched import compiler_patches
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey._runtimes.torch.tables import held, namespaces_in, unless_changed
 from graphkey.plugin import Cause, UncacheableError, hex_digest
 
 _PASSES, _CODEGEN = "torch._inductor.fx_passes.", "torch._inductor.codegen.common"
+_DYNAMO = "torch._dynamo."
 _LOWERING = "torch._inductor.lowering"
 _TOLD_BY_NAME = (str, int, float, enum.Enum, *OPERATORS)
 _torchs_patterns: set[int] = set()  # their ids, which no others get while they have a verdict
@@ -32,10 +34,11 @@ class UnkeyedExtensionError(UncacheableError):
     cause = Cause.CODE
 
 
-def keyed_extensions() -> dict[str, str]:
+def keyed_extensions(*, of_a_trace: bool = False) -> dict[str, str]:
     """Empty for a program that has added nothing, whether or not it has imported Inductor."""
     keyed: dict[str, str] = {}
-    replaced = ((f"patch of {name}", value) for name, value in compiler_patches())
+    patches = (each for each in RUNTIME.patches() if of_a_trace or not each[0].startswith(_DYNAMO))
+    replaced = ((f"patch of {place}", patch) for place, patch in patches)
     for name, extension in (*_lowerings(), *_patterns(), *_backends(), *replaced):
         digest = extension_digest(f"the program's {name}", extension)
         keyed[name] = hex_digest(f"{keyed[name]} {digest}".encode()) if name in keyed else digest
@@ -44,9 +47,11 @@ def keyed_extensions() -> dict[str, str]:
 
 def extension_digest(name: str, extension: Any) -> str:
     """A custom pass names its own version, as Inductor asks of it."""
-    names_itself = callable(getattr(extension, "uuid", None)) and not isinstance(extension, type)
+    is_an_object = not looking.is_a_class(extension)
+    names_itself = is_an_object and callable(looking.member(type(extension), "uuid"))
     try:
-        return deep_digest((names_itself and extension.uuid()) or extension)
+        named = (names_itself and extension.uuid()) or extension
+        return deep_digest(RUNTIME.followable(named, deep_digest))
     except UncacheableError as error:
         raise UnkeyedExtensionError(f"{name}: {error}") from None
 

@@ -11,6 +11,7 @@ from graphkey._base import log
 from graphkey._base.errors import UnsupportedVersionError
 from graphkey._base.settings import Settings
 from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey._runtimes.torch.release import check_torch
 from graphkey.plugin import GraphkeyError, Patch, Patches, Subject, intercept
 
@@ -47,6 +48,11 @@ def compile_graph(
 
 
 def _compile_frame(plain: Any, *arguments: Any, **named: Any) -> Any:
+    with RUNTIME.changes.by_the_library():
+        return _start_frame(plain, arguments, named)
+
+
+def _start_frame(plain: Any, arguments: Any, named: dict[str, Any]) -> Any:
     trace = functools.partial(plain, *arguments, **named)
     try:
         PATCHES.install(_BACKENDS)

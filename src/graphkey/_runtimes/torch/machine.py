@@ -59,6 +59,7 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
             "Triton is not installed, so its version is unknown", Cause.TOOLCHAIN
         )
     from graphkey._runtimes.triton import installation as triton
+    from graphkey._runtimes.triton.reading import kernel_digest
 
     card = cards[0]
     return {
@@ -68,6 +69,7 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
         else f"{card.major}.{card.minor}",
         "multiprocessors": str(card.multi_processor_count),
         **triton.build(),
+        "triton's patches": kernel_digest(None),
         "triton's settings": hex_digest(ascii(sorted(triton.settings().items())).encode()),
     }
 

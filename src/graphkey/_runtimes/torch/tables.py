@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from torch._C._dynamo.guards import dict_version
 
@@ -22,25 +22,6 @@ def unless_changed(read: Callable[..., T], *tables: dict[Any, Any]) -> T:
             _known.clear()
         known = _known[place] = versions, tables, read(*tables)
     return cast(T, known[2])
-
-
-class EachUnlessChanged(Generic[T]):
-    """The same for thousands of tables, of which few give anything and few change."""
-
-    def __init__(self, read: Callable[[dict[Any, Any]], list[T]]) -> None:
-        self._read = read
-        self._versions: set[tuple[int, int]] = set()
-        self._found: dict[int, tuple[dict[Any, Any], list[T]]] = {}
-
-    def __call__(self, tables: Sequence[dict[Any, Any]]) -> list[tuple[dict[Any, Any], list[T]]]:
-        versions = set(zip(map(id, tables), map(dict_version, tables), strict=True))
-        if changed := {place for place, _ in versions - self._versions}:
-            for table in (each for each in tables if id(each) in changed):
-                self._found.pop(id(table), None)
-                if found := self._read(table):
-                    self._found[id(table)] = table, found
-        self._versions = versions
-        return list(self._found.values())
 
 
 def held(module: str, name: str) -> Any:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from graphkey._runtimes.triton.library import RUNTIME
 from graphkey.plugin import replaced
 
 
@@ -26,7 +27,7 @@ def kernel_bypass(call: Callable[[], Any], source: Any) -> Any:
 
         digest = code_of(source)
     with replaced(thread, "digest", digest):
-        return call()
+        return RUNTIME.dependencies.watch_a_bypass(call)
 
 
 def helper_bypass(call: Callable[[], str], given: Callable[[], Any], had: str | None) -> str:

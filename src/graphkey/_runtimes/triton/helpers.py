@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkey._runtimes.triton import key
-from graphkey._runtimes.triton.installation import FOLDER
+from graphkey._runtimes.triton.library import FOLDER
 from graphkey.plugin import Draft, Entry, Job, Key, OwnError, Subject, carry
 from graphkey.plugin.code import without_folders
 

@@ -7,6 +7,7 @@ from typing import Any
 import triton
 
 from graphkey._runtimes.triton import building
+from graphkey._runtimes.triton.library import RUNTIME
 from graphkey.plugin import Patch, Patches, Subject, check_version, intercept
 
 OLDEST, NEWEST = "3.6", "3.9"
@@ -15,7 +16,9 @@ _signature = functools.cache(inspect.signature)
 
 def install() -> None:
     check_version("triton", triton.__version__, OLDEST, NEWEST)
-    PATCHES.install()
+    RUNTIME.changes.watch()
+    with RUNTIME.changes.by_the_library():
+        PATCHES.install()
 
 
 def _compile(plain: Any, *arguments: Any, **named: Any) -> Any:
@@ -29,7 +32,8 @@ def _compile(plain: Any, *arguments: Any, **named: Any) -> Any:
     def plainly() -> Any:
         return building.kernel_bypass(call, arguments[0] if arguments else named.get("src"))
 
-    return intercept(job, plainly, Subject("a kernel", "triton"))
+    with RUNTIME.changes.by_the_library():
+        return intercept(job, plainly, Subject("a kernel", "triton"))
 
 
 class _Unasked:

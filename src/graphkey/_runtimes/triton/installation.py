@@ -9,10 +9,10 @@ from typing import Any
 import triton
 from triton import knobs
 
+from graphkey._runtimes.triton.library import FOLDER
 from graphkey.plugin import Cause, Stamp, UncacheableError, environment, file_digest, option_text
 from graphkey.plugin.code import package_digest
 
-FOLDER = os.path.dirname(triton.__file__) + os.sep
 _SUFFIXES = (".py", ".c", ".h", ".bc", ".ll", "libtriton.so", "libtriton.pyd")
 _NOT_FOR_NVIDIA = ("amd", "cupti", "cupti-blackwell", "profiler", "tools")
 # Every other knob is keyed, also one that a later release adds.

@@ -12,6 +12,7 @@ from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.runtime import cache, driver
 
 from graphkey._runtimes.triton import building, key
+from graphkey._runtimes.triton.library import RUNTIME
 from graphkey._runtimes.triton.reading import is_inductors
 from graphkey.plugin import (
     Cause,
@@ -34,7 +35,8 @@ _TEXTS = "texts"  # the intermediate code of every stage, as one file is fetched
 
 class KernelJob(Job[Any]):
     numerous = True
-    revision = 2  # the key of revision 1 lacked a kernel's `repr`, and some patches of Triton
+    revision = 3  # earlier keys lacked some changes to Triton, and the source that ran
+    runtime = RUNTIME
     write_down = carry
 
     def __init__(self, call: Callable[[], Any], given: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from triton.compiler import ASTSource
 from triton.runtime import driver
 
 from graphkey._runtimes.triton import installation
+from graphkey._runtimes.triton.library import FOLDER
 from graphkey._runtimes.triton.reading import kernel_digest
 from graphkey.plugin import (
     Cause,
@@ -131,7 +132,7 @@ def _triton(target: Any) -> dict[str, str]:
 
 
 def _own() -> str:
-    return f"{os.path.realpath(installation.FOLDER)}{os.sep}"
+    return f"{os.path.realpath(FOLDER)}{os.sep}"
 
 
 def _digest(*parts: Any) -> str:

@@ -13,9 +13,9 @@ from triton import knobs
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import JITCallable, JITFunction
 
-from graphkey._runtimes.triton.installation import FOLDER
+from graphkey._runtimes.triton.library import FOLDER, RUNTIME
 from graphkey.plugin import Cause, UncacheableError
-from graphkey.plugin.code import Library, Opened, Reach, Replaced, Use
+from graphkey.plugin.code import Opened, Reach, Use, looking
 
 _OF_INDUCTOR = "torch._inductor.runtime.compile_tasks."
 _TUNER = """fn configs keys reset_to_zero restore_value early_config_prune perf_model
@@ -24,7 +24,9 @@ _TUNER = """fn configs keys reset_to_zero restore_value early_config_prune perf_
 
 def kernel_digest(value: Any) -> str:
     """Of kernels, or of anything that holds some. Raises UncacheableError."""
-    return _TritonReach().digest((value, _replaced.functions()))
+    digest = _TritonReach().digest
+    patches = [RUNTIME.followable(each, digest) for each in RUNTIME.patches()]
+    return digest((value, patches))
 
 
 def is_inductors(kernel: Any) -> bool:
@@ -48,38 +50,38 @@ class _TritonReach(Reach):
         """What is there now, as programs do put their own functions into `triton.language`."""
         value: Any = sys.modules.get(module)
         for name in path:
-            if not isinstance(value, types.ModuleType):
+            if not looking.is_a(value, types.ModuleType):
                 break
             value = getattr(value, name, None)
         return ".".join((module, *path)), value
 
     def opened(self, value: Any) -> Opened | None:
-        if isinstance(value, JITCallable):
+        if looking.is_a(value, JITCallable):
             return self._kernel(value)
-        if isinstance(value, tl.dtype) and self.is_own_module(type(value).__module__):
+        if looking.is_a(value, tl.dtype) and self.is_own_module(type(value).__module__):
             return f"type {value!r}", [getattr(value, "const", None)]
-        if isinstance(value, tl.constexpr):
+        if looking.is_a(value, tl.constexpr):
             return "constexpr", [value.value]
-        if isinstance(value, Autotuner):
+        if looking.is_a(value, Autotuner):
             hooks = (n for n in ("pre_hook", "post_hook") if getattr(value, f"user_defined_{n}"))
             return "tuner", [type(value), *(getattr(value, n) for n in (*_TUNER, *hooks))]
-        if isinstance(value, Heuristics | Config):
+        if looking.is_a(value, (Heuristics, Config)):
             return "wrapper", [type(value), vars(value)]
-        if isinstance(value, type) and getattr(value, "__triton_aggregate__", False):
-            return f"aggregate {value.__name__}", [value.__annotations__, value.hash_attrs]  # type: ignore[attr-defined]
-        if isinstance(value, knobs.base_knobs):
+        if looking.is_a_class(value) and looking.member(value, "__triton_aggregate__"):
+            return f"aggregate {value.__name__}", [value.__annotations__, value.hash_attrs]
+        if looking.is_a(value, knobs.base_knobs):
             return f"knobs {type(value).__name__}", []
-        if type(value).__name__ == "dtype" and type(value).__module__ == "torch":
+        if looking.name_of(type(value)) == ("torch", "dtype"):
             return str(value), []
         return None
 
     def _kernel(self, kernel: Any) -> Opened:
-        if hasattr(kernel, "__func__"):
+        if "__func__" in looking.attributes_of(kernel):
             return "method", [kernel.__self__, kernel.__func__]
         if kernel.fn.__code__.co_filename.startswith(FOLDER):
             name = f"{kernel.__module__}.{kernel.__qualname__}"
             asks = "target_info" in name
-            return name, [repr(tl.target_info.current_target()) if asks else None]
+            return name, [kernel.src, repr(tl.target_info.current_target()) if asks else None]
         # Its file and its lines are compiled in, for messages and for profilers.
         label = f"{portable_file(kernel)} {kernel.starting_line_number} {kernel.raw_src}"
         if is_inductors(kernel):  # its decorators name the card's index
@@ -105,12 +107,14 @@ class _TritonReach(Reach):
 
 
 def _may_be_read(value: Any) -> bool:
+    kind = value if looking.is_a_class(value) else type(value)
+    marks = ("_fields", "__triton_builtin__", "__triton_aggregate__")
+    held = looking.attributes_of(value)
     return bool(
         knobs.compilation.allow_non_constexpr_globals
-        or isinstance(value, types.ModuleType | JITCallable)
-        or str(getattr(value, "__module__", "")).startswith("triton.")
-        or hasattr(value, "_fields")
-        or any(hasattr(value, f"__triton_{mark}__") for mark in ("builtin", "aggregate"))
+        or looking.is_a(value, (types.ModuleType, JITCallable))
+        or looking.home_of(value).startswith("triton.")
+        or any(mark in held or looking.member(kind, mark) is not None for mark in marks)
     )
 
 
@@ -139,18 +143,3 @@ def _chains(node: ast.AST) -> Iterator[Use]:
         yield Use("global", node.id, tuple(attributes))
     for child in ast.iter_child_nodes(node):
         yield from _chains(child)
-
-
-class _Triton(Library):
-    def is_own_module(self, name: str) -> bool:
-        return name.partition(".")[0] == "triton"
-
-    def is_own_file(self, file: str) -> bool:
-        return file.startswith(FOLDER)
-
-    def code_in(self, value: Any) -> list[Any]:
-        return [vars(value)["fn"]] if "fn" in getattr(value, "__dict__", ()) else []
-
-
-_COMPILER = "language compiler backends.nvidia.compiler experimental".split()
-_replaced = Replaced(tuple(f"triton.{name}" for name in _COMPILER), _Triton())

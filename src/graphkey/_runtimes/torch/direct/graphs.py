@@ -17,6 +17,7 @@ from graphkey._runtimes.torch.inductor import hook as inductors_hook
 from graphkey._runtimes.torch.inductor import tuning
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, Artifact
 from graphkey._runtimes.torch.inductor.key import kernel_stamp
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey._store.manifest import without_free_text
 from graphkey.plugin import (
     Cause,
@@ -100,6 +101,8 @@ def _by_name(kind: str, place: str, name: str = "") -> Any:
 
 class _StoredGraph(IndexedJob[Callable[..., Any]]):
     """It is only ever looked up."""
+
+    runtime = RUNTIME
 
     def __init__(self, graph: Graph, options: dict[str, str], subject: Subject) -> None:
         self._graph, self._options, self.subject = graph, options, subject

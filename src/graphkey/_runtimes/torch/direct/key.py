@@ -16,7 +16,7 @@ from graphkey.plugin import Cause, Key, UncacheableError, differences, hex_diges
 from graphkey.plugin.code import code_digest
 
 _CARDS = "/proc/driver/nvidia/gpus/*/information"  # the first line of each has its model
-_FORMAT = 3  # of a candidate
+_FORMAT = 4  # of a candidate
 # Inductor's tables as they were when a trace first imported them, so with nothing of the program's.
 pristine_tables: list[list[str | None]] = []
 

@@ -17,8 +17,9 @@ import torch
 from torch._dynamo import variables
 
 from graphkey import plugin
-from graphkey._runtimes.torch.content import TORCH_FOLDER, is_trusted_file, is_trusted_module
+from graphkey._runtimes.torch.content import is_trusted_file, is_trusted_module
 from graphkey._runtimes.torch.direct.coverage import OPERATIONS
+from graphkey._runtimes.torch.library import TORCH_FOLDER
 from graphkey.plugin import Cause, UncacheableError
 
 Handler = Callable[["Trace", types.FrameType], Any]

@@ -9,12 +9,16 @@ from typing import Any
 
 import torch
 
+from graphkey._core.key import RAN
 from graphkey._core.process import ProcessCache
 from graphkey._core.progress import compiling
 from graphkey._core.report import report
+from graphkey._identity import ran
+from graphkey._identity.dependencies import is_the_programs
 from graphkey._runtimes.torch.inductor import ranks, tuning
 from graphkey._runtimes.torch.inductor.artifact import Artifact, thread
-from graphkey.plugin import Key, Mismatch, Outcome, Reason, Subject
+from graphkey._runtimes.torch.library import RUNTIME
+from graphkey.plugin import Entry, Key, Mismatch, Outcome, Reason, Subject, UncacheableError
 
 
 class Growth:
@@ -50,6 +54,7 @@ class Growth:
     def with_backward(self, compiler: Callable[..., Any]) -> Callable[..., Any]:
         """A backward graph is compiled when it is first needed, and then joins the entry."""
 
+        @RUNTIME.changes.by_the_library()
         def compile_backward(*arguments: Any) -> Any:
             if thread.artifact is self.artifact or not self.stands_in:
                 return compiler(*arguments)
@@ -71,8 +76,8 @@ class Growth:
                     artifact.fill_from(entry)
                     tuning.restore(artifact)
             with self.compiling(), compiling(self._subject):
-                compiled = compiler()
-            if ranks.collectives_so_far() != collectives:
+                compiled, is_keyed = _watched(compiler, entry)
+            if ranks.collectives_so_far() != collectives or not is_keyed:
                 self._stored = None
             self.keep(time.perf_counter() - began)
         if artifact.compiles > compiles and hit:
@@ -80,3 +85,15 @@ class Growth:
             report(Outcome("miss", None, why, key), self._subject, cache, began)
         thread.after_backward = artifact, self.keep
         return compiled
+
+
+def _watched(compiler: Callable[[], Any], entry: Entry | None) -> tuple[Any, bool]:
+    """Also gives whether the entry's conditions have all of the program's source that ran."""
+    if not ran.is_possible():
+        return compiler(), False
+    compiled = RUNTIME.dependencies.watch(compiler)
+    try:
+        needed = set(filter(is_the_programs, RUNTIME.dependencies.conditions()))
+    except UncacheableError:
+        return compiled, False
+    return compiled, needed <= set(entry.manifest.details.get(RAN, ()) if entry else ())

@@ -17,6 +17,7 @@ from graphkey._runtimes.torch.inductor.artifact import GRAPH, Artifact
 from graphkey._runtimes.torch.inductor.call import Call
 from graphkey._runtimes.torch.inductor.growing import Growth
 from graphkey._runtimes.torch.inductor.later import until_built
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey._runtimes.torch.naming import frame_being_traced, name_of
 from graphkey.plugin import (
     Cause,
@@ -48,6 +49,9 @@ def graph_job(plain: Any, module: Any, inputs: Any, named: dict[str, Any]) -> "G
 
 
 class GraphJob(IndexedJob[Compiled]):
+    revision = key.REVISION
+    runtime = RUNTIME
+
     def __init__(self, call: Call, subject: Subject) -> None:
         with collector_paused():
             hook.PATCHES.install(hook.COMPILING)
@@ -75,7 +79,7 @@ class GraphJob(IndexedJob[Compiled]):
         self.artifact.is_for_any_cpu = machine.is_only_for_gpus(self.call.devices())
         self._growth.stands_in = True
         self._compiler = None if self.artifact.is_for_any_cpu else machine.compiler()
-        self.key = made.completed(self.subject.backend, self.cache.settings.namespace)
+        self.key = self.whole_key(made)
         self.artifact.kernel_stamp = key.kernel_stamp(made, self._compiler)
         if is_recording() or (self.cache.settings.direct and self.call.has_gradients()):
             self._write_graph()  # before the compile changes it

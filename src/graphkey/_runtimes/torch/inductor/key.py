@@ -13,6 +13,7 @@ from graphkey._runtimes.torch.inductor.graph import GraphText
 from graphkey._runtimes.torch.machine import device_name
 from graphkey.plugin import Key, Reason, differences, hex_digest
 
+REVISION = 2  # the key of revision 1 lacked some changes to torch, and the source that ran
 _MOST_INPUTS_NAMED = 16
 _PARTS_OF_AN_INPUT = ("type", "shape", "strides", "device", "gradient")
 

@@ -13,6 +13,7 @@ from graphkey._runtimes.torch.inductor.growing import Growth
 from graphkey._runtimes.torch.inductor.job import Compiled, GraphJob
 from graphkey._runtimes.torch.inductor.starting import thread
 from graphkey._runtimes.torch.inductor.writing import read_graph
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey.plugin import Act, Cause, Key, Outcome, OwnError, Subject, UncacheableError
 
 
@@ -38,6 +39,7 @@ class _ReplayedJob(GraphJob):
             return super()._served_by(growth)
 
 
+@RUNTIME.changes.by_the_library()
 def replay(recorded: dict[str, Any], act: Act) -> Outcome[Any]:
     try:
         return _compile(recorded, act)

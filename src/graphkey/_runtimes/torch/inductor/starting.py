@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey.plugin import Subject, intercept
 
 
@@ -25,7 +26,8 @@ def compile_module(plain: Any, module: Any, inputs: Any, *more: Any, **named: An
         return plain(module, inputs, *more, **named)
     thread.busy = True
     try:
-        return (thread.compile_graph or _through_cache)(plain, module, inputs, named)
+        with RUNTIME.changes.by_the_library():
+            return (thread.compile_graph or _through_cache)(plain, module, inputs, named)
     finally:
         thread.busy = False
 

@@ -1,0 +1,206 @@
+"""What a program has changed in a library: all that is not as the library itself left it.
+
+Each module is noted as its import ends, with the classes, objects and tables that it leads to. What
+changes while the library imports or compiles is its own work. Any other change is the program's.
+"""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from graphkey._base.errors import Cause, UncacheableError
+from graphkey._base.failures import internal_fault
+from graphkey._base.interruptions import interruptible
+from graphkey._base.patches import unpatched
+from graphkey._base.resources import collector_paused
+from graphkey._identity import looking
+from graphkey._identity.holders import CLASS, MODULE, Change, Holder, Holders
+from graphkey._identity.library import Library
+from graphkey._identity.unproved import Doubts, is_written_by_its_module
+
+# Python writes these itself.
+_PYTHONS = frozenset(
+    """__abstractmethods__ __annotations__ __annotations_cache__ __doc__ __slotnames__
+    __warningregistry__ _abc_impl""".split()
+)
+
+
+class Changes:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._holders = Holders(library.version_of)
+        self._holders.exclude(sys.modules, sys.path, sys.meta_path, sys.argv)
+        self._modules: set[str] = set()
+        self._unproved: list[Holder] = []  # those that were first seen after their import
+        self._doubts = Doubts(library)
+        self._found: dict[Holder, list[Change]] = {}
+        self._depth = 0
+        self._fault = ""
+        self._is_watching = False
+        self._lock = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+    @interruptible
+    def watch(self) -> None:
+        """A hook calls it, at best just as the library's import ends."""
+        with self._guarded():
+            if self._is_watching:
+                return
+            self._is_watching = True
+            spec = sys.modules[self._library.packages[0]].__spec__
+            self._note_modules(are_fresh=getattr(spec, "_initializing", False))
+            sys.meta_path.insert(0, _ImportWatcher(self))
+
+    def found(self) -> list[Change]:
+        """Sorted by place. While the library works, they are those from before it began.
+
+        Raises UncacheableError.
+        """
+        self.watch()
+        with self._guarded():
+            if not self._depth:
+                self._look()
+            self._settle_doubts()
+            listed = [change for changes in self._found.values() for change in changes]
+        if self._fault:
+            raise UncacheableError(self._fault, Cause.OTHER)
+        return sorted(listed, key=lambda change: change.place)
+
+    @contextlib.contextmanager
+    def by_the_library(self) -> Iterator[None]:
+        """Put it around a compile, and around a load."""
+        self.begin_work()
+        try:
+            yield
+        finally:
+            self.end_work()
+
+    @interruptible
+    def begin_work(self) -> None:
+        self.watch()
+        with self._guarded():
+            if not self._depth:
+                self._look()
+        self._depth += 1
+
+    @interruptible
+    def end_work(self) -> None:
+        self._depth -= 1
+        with self._guarded():
+            if self._depth:
+                return
+            for holder in self._holders.touched():
+                holder.accept(self._is_own_work)
+                self._compare(holder)
+            self._note_modules(are_fresh=True)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """It runs inside the program's imports. After an error there is no telling what changed."""
+        with self._lock, collector_paused():
+            try:
+                yield
+            except Exception as error:
+                self._fault = internal_fault(error)
+
+    def wants_to_see(self, module: str) -> bool:
+        return not self._depth and module.partition(".")[0] in self._library.packages
+
+    def _look(self) -> None:
+        self._note_modules(are_fresh=False)
+        for holder in self._holders.touched():
+            self._compare(holder)
+
+    def _settle_doubts(self) -> None:
+        """It takes long, so it waits until somebody asks."""
+        while self._unproved:
+            holder = self._unproved.pop()
+            doubtful = holder.disown(self._doubts.is_doubtful)
+            if counted := [each for each in doubtful if self._counts(each)]:
+                self._found[holder] = self._found.get(holder, []) + counted
+
+    def _compare(self, holder: Holder) -> None:
+        if counted := [each for each in holder.changes() if self._counts(each)]:
+            self._found[holder] = counted
+        else:
+            self._found.pop(holder, None)
+
+    def _counts(self, change: Change) -> bool:
+        if type(change.key) is str and change.key in _PYTHONS:
+            return False
+        if change.holder.first(change.key) is unpatched(change.value) is not change.value:
+            return False  # it is graphkey's hook
+        if looking.is_a(change.value, type(sys)) and change.place == looking.home_of(change.value):
+            return False  # a package gains each module that is imported
+        if self._library.skips(change.place) or self._library.is_state(change):
+            return False
+        is_a_cache = change.holder.began_empty and is_written_by_its_module(change)
+        return not is_a_cache or self._library.is_foreign(change.value)
+
+    def _is_own_work(self, change: Change) -> bool:
+        """A table may well keep the program's functions. A module or a class has no reason to."""
+        is_a_namespace = change.holder.kind in (MODULE, CLASS)
+        is_code = is_a_namespace and callable(change.value)
+        return not (is_code and self._library.is_foreign(change.value))
+
+    def _note_modules(self, *, are_fresh: bool) -> None:
+        if not (new := sys.modules.keys() - self._modules):
+            return
+        self._modules |= new
+        library, holders = self._library, []
+        # They are listed as their imports end, so a table is first met in the module that made it.
+        for name, module in sys.modules.copy().items():
+            if name not in new or name.partition(".")[0] not in library.packages:
+                continue
+            if library.skips(name):
+                self._holders.exclude(*_tables_of(module))
+            elif looking.is_a(module, type(sys)) and looking.home_of(module) == name:
+                holders += self._holders.add(module, library.opens, library.skips)
+        self._holders.watch(holders)
+        if not are_fresh:
+            self._unproved += holders
+
+
+def _tables_of(module: Any) -> list[Any]:
+    return [each for each in looking.attributes_of(module).values() if type(each) is dict]
+
+
+class _ImportWatcher:
+    """It wraps no loader, as a warning of the module's would then be blamed on graphkey."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._asking: set[tuple[int, str]] = set()  # as another finder may ask all the others too
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        question = threading.get_ident(), name
+        if question in self._asking or not self._changes.wants_to_see(name):
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        finders = (each for each in later if hasattr(each, "find_spec"))
+        self._asking.add(question)
+        try:
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._asking.remove(question)
+        if type(spec) is ModuleSpec:
+            vars(spec)["_changes"] = self._changes
+            spec.__class__ = _WatchedSpec
+        return spec
+
+
+class _WatchedSpec(ModuleSpec):
+    """Python sets `_initializing` before and after it runs a module."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and value:
+            vars(self)["_changes"].begin_work()
+        elif name == "_initializing":
+            self.__class__ = ModuleSpec  # type: ignore[assignment]
+            vars(self).pop("_changes").end_work()

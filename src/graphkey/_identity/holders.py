@@ -1,0 +1,204 @@
+"""Every place in a library where a program can put something, and what the library left there."""
+
+import ctypes
+import gc
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from graphkey._identity import looking
+
+ABSENT = object()
+MODULE, CLASS, OBJECT, TABLE = "module", "class", "object", "table"
+_POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
+_GROUP_SIZE = 256
+_CONTAINERS = (dict, list, set)
+# The commonest values, which hold nothing.
+_LEAVES = frozenset(
+    map(id, (str, int, bool, float, type(None), types.FunctionType, types.BuiltinFunctionType))
+)
+
+
+class Change(NamedTuple):
+    holder: "Holder"
+    key: Any  # a name, a dictionary's key, or a position in a list
+    value: Any  # ABSENT if it was taken out
+
+    @property
+    def place(self) -> str:
+        return f"{self.holder.place}.{self.key}" if type(self.key) is str else self.holder.place
+
+
+class Holder:
+    """The namespace of a module, a class or an object, or else a dictionary, a list or a set."""
+
+    __slots__ = ("_first", "_last", "_own", "_state", "content", "kind", "module", "place")
+
+    def __init__(self, kind: str, place: str, module: dict[str, Any], content: Any) -> None:
+        self.kind, self.place, self.module, self.content = kind, place, module, content
+        self._first = _listed(content)  # they stay alive, so that no other object gets their ids
+        self._own: dict[object, int | None] | None = None
+        self._last: dict[object, int] = {}
+        self._state: set[object] | None = None
+
+    @property
+    def began_empty(self) -> bool:
+        return not self._first[1]
+
+    def first_items(self) -> Iterator[tuple[Any, Any]]:
+        keys, values = self._first
+        return zip(keys or range(len(values)), values, strict=True)
+
+    def first(self, key: Any) -> Any:
+        """What it had under a name when it was first seen."""
+        pairs = self.first_items() if type(key) is str else ()
+        return next((value for name, value in pairs if name is key), ABSENT)
+
+    def disown(self, is_doubtful: Callable[[Change], bool]) -> list[Change]:
+        """For one that a program may have changed before it was first seen.
+
+        Gives the doubtful items that it still had at the last look.
+        """
+        items = (Change(self, key, value) for key, value in self.first_items())
+        doubtful = {at: change for at, change in enumerate(items) if is_doubtful(change)}
+        slots = list(_marks(self.content, *self._first)) if doubtful else []
+        unchanged = [
+            at for at in doubtful if self._owned().get(slots[at]) == self._last.get(slots[at])
+        ]
+        for at in doubtful:
+            self._owned()[slots[at]] = None
+        return [doubtful[at] for at in unchanged]
+
+    def changes(self) -> list[Change]:
+        own, state = self._owned(), self._state or ()
+        found = [change for slot, mark, change in self._read() if own.get(slot) != mark]
+        first = dict(zip(_marks(self.content, *self._first), self.first_items(), strict=False))
+        gone = (slot for slot in own if slot not in self._last and slot not in state)
+        return found + [Change(self, first[slot][0], ABSENT) for slot in gone if slot in first]
+
+    def accept(self, is_own: Callable[[Change], bool]) -> None:
+        """Takes what has changed since the last look for the library's own work."""
+        own, before = self._owned(), self._last
+        written = [each for each in self._read() if before.get(each[0]) != each[1]]
+        self._state = self._state or set()
+        for slot, mark, change in written:
+            if is_own(change):
+                own[slot] = mark
+                self._state.add(slot)
+        for slot in before.keys() - self._last.keys():
+            own.pop(slot, None)
+
+    def _owned(self) -> dict[object, int | None]:
+        if self._own is None:
+            self._last = _marks(self.content, *self._first)
+            self._own = dict(self._last)
+        return self._own
+
+    def _read(self) -> list[tuple[object, int, Change]]:
+        keys, values = _listed(self.content)
+        self._last = _marks(self.content, keys, values)
+        is_a_set = issubclass(type(self.content), set)
+        keys = keys or ((None,) * len(values) if is_a_set else tuple(range(len(values))))
+        items = zip(self._last.items(), keys, values, strict=True)
+        return [(slot, mark, Change(self, key, value)) for (slot, mark), key, value in items]
+
+
+class Holders:
+    """Thousands of them, of which few change. So they are compared a group at a time."""
+
+    def __init__(self, version_of: Callable[[dict[Any, Any]], int] | None) -> None:
+        self._version_of = version_of
+        self._groups: list[_Group] = []
+        self._seen: dict[int, object] = {}
+
+    def add(
+        self, module: types.ModuleType, opens: Callable[[Any], bool], skips: Callable[[str], bool]
+    ) -> list[Holder]:
+        """The module, and all that it leads to but for other modules and foreign objects."""
+        scope = looking.attributes_of(module)
+        assert isinstance(scope, dict)
+        found = [Holder(MODULE, scope["__name__"], scope, scope)]
+        self._seen[id(scope)] = scope
+        for holder in found:
+            for key, value in holder.first_items():
+                if id(type(value)) in _LEAVES or id(value) in self._seen:
+                    continue
+                inner = _inside(value, scope["__name__"], opens)
+                if inner and not (type(key) is str and key.startswith("__")):
+                    self._seen[id(value)] = value
+                    place = Change(holder, key, value).place
+                    if not skips(place):
+                        found.append(Holder(inner[0], place, scope, inner[1]))
+        return found
+
+    def exclude(self, *values: object) -> None:
+        self._seen |= {id(each): each for each in values}
+
+    def watch(self, holders: list[Holder]) -> None:
+        dictionaries = [each for each in holders if type(each.content) is dict]
+        others = [each for each in holders if type(each.content) is not dict]
+        for listed, version_of in ((dictionaries, self._version_of), (others, None)):
+            for at in range(0, len(listed), _GROUP_SIZE):
+                self._groups.append(_Group(listed[at : at + _GROUP_SIZE], version_of))
+
+    def touched(self) -> list[Holder]:
+        """Those that have changed since this was last asked."""
+        return [holder for group in self._groups for holder in group.touched()]
+
+
+class _Group:
+    def __init__(self, holders: list[Holder], version_of: Callable[[Any], int] | None) -> None:
+        self._holders, self._version_of = holders, version_of
+        self._contents = [each.content for each in holders]
+        self._whole = self._state()
+        self._each = self._whole if version_of else [*map(_addresses, self._contents)]
+
+    def touched(self) -> list[Holder]:
+        if (whole := self._state()) == self._whole:
+            return []
+        each = whole if self._version_of else [*map(_addresses, self._contents)]
+        compared = zip(self._holders, self._each, each, strict=True)
+        self._whole, self._each = whole, each
+        return [holder for holder, before, now in compared if before != now]
+
+    def _state(self) -> Any:
+        if self._version_of:
+            return [*map(self._version_of, self._contents)]
+        return _addresses(*self._contents)
+
+
+def _addresses(*contents: Any) -> bytes:
+    """Of all that they hold. It is ten times as fast as a call of `id` for each."""
+    held = tuple(gc.get_referents(*contents))
+    return ctypes.string_at(id(held) + tuple.__basicsize__, len(held) * _POINTER_BYTES)
+
+
+def _inside(value: Any, module: str, opens: Callable[[Any], bool]) -> tuple[str, Any] | None:
+    kind = type(value)
+    if issubclass(kind, _CONTAINERS):
+        return TABLE, value
+    if issubclass(kind, type):
+        is_at_home = looking.name_of(value)[0] == module
+        return (CLASS, looking.dictionary_of(value)) if is_at_home else None
+    if issubclass(kind, types.ModuleType) or not opens(value):
+        return None
+    attributes = looking.attributes_of(value)
+    return (OBJECT, attributes) if attributes else None
+
+
+def _listed(content: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Its keys, if it has any, and its values."""
+    if issubclass(type(content), dict):
+        return tuple(dict.keys(content)), tuple(dict.values(content))
+    base = list if issubclass(type(content), list) else set
+    return (), tuple(base.__iter__(content))
+
+
+def _marks(content: Any, keys: tuple[Any, ...], values: tuple[Any, ...]) -> dict[object, int]:
+    """A number for each item, which changes when the item does. It keeps nothing alive."""
+    if issubclass(type(content), dict):
+        slots = (key if type(key) is str else id(key) for key in keys)
+        return dict(zip(slots, map(id, values), strict=True))
+    if issubclass(type(content), set):
+        return dict.fromkeys(map(id, values), 0)
+    return dict(enumerate(map(id, values)))
