@@ -14,11 +14,12 @@ from graphkey._base.units import parse_flag, parse_seconds, parse_size
 RUN_LOG, RUN_REPORT, RUN_VERBOSE = "GRAPHKEY_RUN_LOG", "GRAPHKEY_RUN_REPORT", "GRAPHKEY_RUN_VERBOSE"
 RUN_RECORD, RUN_PROGRESS = "GRAPHKEY_RUN_RECORD", "GRAPHKEY_RUN_PROGRESS"
 RUN_TALLY, OF_A_RUN = "GRAPHKEY_RUN_TALLY", "GRAPHKEY_RUN_"
+ENABLE = "GRAPHKEY_ENABLE"  # with which each Python hooks itself as it starts
 # The settings that are part of keys.
 KEYED_SETTINGS = ("namespace", "target", "share_packed")
 _PREFIX = "GRAPHKEY_"
 _RELATIVE_URL = re.compile(r"file://((?:\.\.?|~)(?:/.*)?)", re.I)
-_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", OF_A_RUN)
+_OTHER_VARIABLES = ("GRAPHKEY_CONFIG", ENABLE, OF_A_RUN)
 
 
 def _path(value: Any) -> str:

@@ -16,6 +16,9 @@ def main() -> None:
         except (OSError, ValueError):
             pass  # the full command says why
 
+    if "graphkey._hooks.finder" in sys.modules:
+        sys.modules["graphkey._hooks.finder"].disable()
+
     from graphkey._cli.main import main as full_command
 
     full_command()

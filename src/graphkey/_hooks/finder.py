@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 GROUP = "graphkey.hooks"
-# Whoever asks for caching on the command line is told of a runtime that gets none.
-under_run = False
+ENABLE = "GRAPHKEY_ENABLE"
 _unhooked: "list[dict[str, object]]" = []
 # graphkey's own entry points, which a Python that lacks graphkey must know of too.
 _BUILT_IN = {
@@ -37,24 +36,43 @@ _UNHOOKABLE = {
 }
 
 
-def install() -> None:
+def install(*, direct: bool = False) -> None:
     """Put every runtime that has a hook through the cache, as soon as it is imported.
 
     Call it before the program makes its `SessionOptions` or its `Core`. It imports no runtime.
+    With `direct`, PyTorch's compiled code starts without tracing. It also reaches the Pythons that
+    the program starts from now on.
     """
-    if not any(type(finder).__name__ == _GraphkeyFinder.__name__ for finder in sys.meta_path):
-        hooks = {**_entry_points(), **_BUILT_IN}
-        sys.meta_path.insert(0, _GraphkeyFinder(hooks))
-        for name in hooks.keys() & sys.modules.keys():
-            _hook(name, hooks[name])
+    os.environ[ENABLE] = "1"
+    if direct:
+        os.environ["GRAPHKEY_DIRECT"] = "1"
+    enable()
+
+
+def enable() -> None:
+    """For this process alone."""
+    if not any(map(_is_a_finder_of_ours, sys.meta_path)):
+        finder = _GraphkeyFinder()
+        sys.meta_path.insert(0, finder)
+        for name, target in list(finder.hooks.items()):
+            if name in sys.modules:
+                _hook(name, target)
+
+
+def disable() -> None:
+    """For graphkey's own commands, which need the plain runtimes."""
+    os.environ.pop(ENABLE, None)
+    sys.meta_path[:] = [each for each in sys.meta_path if not _is_a_finder_of_ours(each)]
 
 
 def install_under_run() -> None:
-    global under_run
-    under_run = True
-    install()
+    enable()
     _tell_the_launcher("", "GRAPHKEY_RUN_LOG")  # so that `--summary` knows that a Python came by
     _tell_results_at_exit()
+
+
+def _is_a_finder_of_ours(finder: object) -> bool:
+    return type(finder).__name__ == _GraphkeyFinder.__name__  # this file may have run twice
 
 
 def _tell_the_launcher(line: str, *variables: str) -> None:
@@ -89,10 +107,10 @@ def _tell_results(process: int) -> None:
             pass
 
 
-def _entry_points() -> "dict[str, str]":
+def _entry_points(folders: "list[str]") -> "dict[str, str]":
     """Importing `importlib.metadata` would take longer than Python takes to start."""
     found = {}
-    for folder in filter(os.path.isdir, sys.path):
+    for folder in filter(os.path.isdir, folders):
         for name in os.listdir(folder) if os.access(folder, os.R_OK) else ():
             if name.endswith((".dist-info", ".egg-info")):
                 try:
@@ -126,20 +144,31 @@ def _hook(name: str, target: "str | None") -> None:
         module, _, function = target.partition(":")
         getattr(__import__(module, fromlist=[function]), function)()
     except Exception as error:
-        if under_run or type(error).__name__ != "UnsupportedVersionError":
-            sys.stderr.write(f"graphkey: not caching in {sys.executable}: {error}\n")
-        _say_unhooked(name.partition(".")[0], f"not caching in {sys.executable}: {error}")
+        reason = f"not caching in {sys.executable}: {error}"
+        if not any(each["reason"] == reason for each in _unhooked):
+            sys.stderr.write(f"graphkey: {reason}\n")
+            _say_unhooked(name.partition(".")[0], reason)
     return None
 
 
 class _GraphkeyFinder:
-    def __init__(self, hooks: "dict[str, str]") -> None:
-        self._hooks = hooks
+    def __init__(self) -> None:
+        self.hooks = dict(_BUILT_IN)
+        self._searched: list[str] = []
+        self._search()
+
+    def _search(self) -> None:
+        """Python may not have put all of its folders on the path yet."""
+        new = [each for each in sys.path if each not in self._searched]
+        self._searched = list(sys.path)
+        self.hooks = {**_entry_points(new), **self.hooks}
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in self._hooks and name not in _UNHOOKABLE:
+        if len(sys.path) > len(self._searched):
+            self._search()
+        if name not in self.hooks and name not in _UNHOOKABLE:
             return None
         others = (
             other for other in sys.meta_path if other is not self and hasattr(other, "find_spec")
@@ -151,7 +180,7 @@ class _GraphkeyFinder:
             def execute_and_hook(module: "ModuleType") -> None:
                 execute(module)
                 if module.__name__ == name:  # one loader can serve many modules
-                    _hook(name, self._hooks.get(name))
+                    _hook(name, self.hooks.get(name))
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec

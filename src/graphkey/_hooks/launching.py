@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def hooked_environment() -> dict[str, str]:
     boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
     paths = filter(None, [boot, os.environ.get("PYTHONPATH")])
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "GRAPHKEY_ENABLE": "1"}
 
 
 def on_a_terminal(*, with_results: bool) -> dict[str, str]:

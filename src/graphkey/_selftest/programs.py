@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from graphkey._base.settings import RUN_REPORT
+from graphkey._base.settings import ENABLE, RUN_REPORT
 from graphkey._hooks.launching import hooked_environment
 
 _TOLERANCE = 1e-3  # two tunings may choose kernels that add up in another order
@@ -22,7 +22,7 @@ def faults(arguments: Sequence[str], folder: Path) -> dict[str, str]:
     folder.mkdir(parents=True)
     (config := folder / "config.toml").touch()
     ours = {"GRAPHKEY_CONFIG": str(config), "GRAPHKEY_DIR": str(folder / "cache")}
-    ours |= {"PYTHONPATH": hooked_environment()["PYTHONPATH"], "GRAPHKEY_DIRECT": "1"}
+    ours |= {"PYTHONPATH": hooked_environment()["PYTHONPATH"], "GRAPHKEY_DIRECT": "1", ENABLE: "1"}
     plain, missed = (
         _start(arguments, folder / n, env) for n, env in (("plain", {}), ("miss", ours))
     )

@@ -45,8 +45,8 @@ def test_an_edit_shows_however_its_code_is_wrapped(patch, wrapper, tmp_path):
     assert [each[0][0] for each in seen] == [[77777], [22222], [33333], [22222]], seen
 
 
-def test_an_item_of_one_of_its_tables_in_place_of_another_shows(tmp_path):
-    swap = "import ast\ncode_generator.CodeGenerator._method_name_for_bin_op[ast.Add] = '__%s__'"
+def test_one_of_its_methods_in_place_of_another_shows(tmp_path):
+    swap = "from triton.language import semantic\nsemantic.TritonSemantic.add = semantic.TritonSemantic.%s"
     sources = ["\n\n" + KERNEL, swap % "mul" + "\n" + KERNEL, "\n\n" + KERNEL]
     seen = forked_starts(PRELUDE, tmp_path, *sources)
     assert seen == [

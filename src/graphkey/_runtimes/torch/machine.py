@@ -61,6 +61,7 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
     from graphkey._runtimes.triton import installation as triton
     from graphkey._runtimes.triton.reading import kernel_digest
 
+    _set_triton_up()
     card = cards[0]
     return {
         "gpu": card.name,
@@ -72,6 +73,14 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
         "triton's patches": kernel_digest(None),
         "triton's settings": hex_digest(ascii(sorted(triton.settings().items())).encode()),
     }
+
+
+def _set_triton_up() -> None:
+    """Inductor chooses its `ptxas` and its device library at its first kernel, so after a key."""
+    from torch._inductor.runtime import compile_tasks
+
+    compile_tasks._set_triton_ptxas_path()
+    getattr(compile_tasks, "_set_triton_libdevice_path", lambda: None)()
 
 
 def linked_libraries() -> dict[str, str]:

@@ -45,6 +45,7 @@ class Reader(facts.Reader):
         registers = (getattr(trace_rules, name, None) for name in _REGISTERS)
         self._registers = [each and each.function_ids for each in registers]
         self.steps["with its state"] = optimizers.with_its_state
+        self.steps["current stream"] = _current_stream
         self.steps |= {"tensor": self._tensor, "digest": lambda value, _: Text(deep_digest(value))}
 
     def is_own_file(self, file: str) -> bool:
@@ -101,6 +102,11 @@ class Reader(facts.Reader):
             )
             dtype = str(tensor.dtype).removeprefix("torch.")
         return Text(f"{dtype}[{','.join(sizes)}] {' '.join(map(str, parts))}")
+
+
+def _current_stream(_: None, device: str) -> Any:
+    """Every trace on a machine with a GPU asks for it, and so starts the driver as this does."""
+    return torch.accelerator.current_stream(torch.device(device))
 
 
 def what_changed(listed: list[Fact], at: int, reader: Reader, found: str) -> str:

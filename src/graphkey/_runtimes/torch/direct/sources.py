@@ -75,6 +75,8 @@ class Places:
             return facts.of_a_global(source.global_name, by_type=by_type)
         if kind == "ImportSource":
             return facts.add(ROOT, "module", source.module_name)
+        if kind == "CurrentStreamSource":
+            return facts.add(ROOT, "current stream", str(source.device))
         if not hasattr(source, "base"):
             raise _unknown(source)
         base = self.of(source.base)
