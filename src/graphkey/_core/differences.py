@@ -8,6 +8,7 @@ from graphkey._store.manifest import DIGEST_PATTERN
 
 _HARDWARE = ("target cpu", "target baseline")
 OTHER_COMPILER = Reason("toolchain", "it was built with another compiler")
+EDITED = Reason("architecture", "the function was traced to other operators than before")
 CORRECTED = Reason("revision", "an earlier graphkey could get this kind of entry wrong")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from graphkey._base.errors import UncacheableError
 from graphkey._base.failures import CacheFailure, Corrupt, StoreUnusable, as_failure
 from graphkey._core.admission import admit
+from graphkey._core.differences import EDITED
 from graphkey._core.finding import Lookup
 from graphkey._core.job import AnyJob, IndexedJob
 from graphkey._core.key import CONDITIONS, RAN, Key
@@ -82,14 +83,16 @@ def why_missing(lookup: Lookup[Any]) -> Reason:
         old = old._replace(key={name: text for name, text in old.key.items() if name != CONDITIONS})
         new = Key(without_free_text(key.components), key.source) if old.sealed else key
         if old.key != new.components and (found := lookup.job.differences(old, new)):
+            is_an_edit = lookup.job.tells_edits and found == [EDITED]
             distance = (
+                not is_an_edit,
                 old.source.get("structure") != key.source.get("structure"),
                 old.key.get("backend") != key.components.get("backend"),
                 len(found),
                 old.key.get("model") != key.components.get("model"),
             )
             candidates.append((distance, found))
-            if distance[:3] == (False, False, 1):
+            if is_an_edit or (not lookup.job.tells_edits and distance[1:4] == (False, False, 1)):
                 break  # none that follows can be nearer
     if not candidates:
         return NEW

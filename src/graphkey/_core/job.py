@@ -71,6 +71,7 @@ class AnyJob(ABC, Generic[T]):
     caveat = ""  # added to the start's reason, and a miss also warns of it
     numerous = False  # whether a program has many like it, to be fetched side by side
     runtime: Runtime | None = None  # if it runs Python to compile: what ran is then a condition
+    tells_edits = False  # whether its `differences` are just EDITED if nothing but code differs
     revision = 1  # raise it when the entries that were stored so far may be wrong
     # Whether its load takes every byte through `Entry.read` before it changes the runtime. Such a
     # load stands even if the entry is evicted meanwhile.

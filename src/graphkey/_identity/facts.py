@@ -7,22 +7,23 @@ docs/formats.md has the grammar.
 
 import collections
 import enum
+import functools
 import gc
 import importlib
-import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from blake3 import blake3
 
 from graphkey._base.patches import unpatched
+from graphkey._identity import looking, natives
 from graphkey._identity.code import code_digest, is_pythons_file
 from graphkey._identity.reach import LITERALS, NATIVE_FUNCTIONS
 
-ROOT, ANY = -1, "any "
+ROOT, ANY, AS = -1, "any ", "as "
 MAPPINGS = (dict, types.MappingProxyType)
 SEQUENCES = (list, tuple, collections.deque)
 SETS = (set, frozenset)
@@ -56,6 +57,11 @@ class Text(str):
     """A description that stays readable. Any other text may be a secret, and is hashed."""
 
 
+@functools.lru_cache(maxsize=16384)
+def name_mark(name: str) -> str:
+    return digest(name)[:6]
+
+
 def digest(text: str) -> Text:
     return Text(blake3(text.encode("utf-8", "surrogatepass")).hexdigest(16))
 
@@ -69,17 +75,21 @@ class Reader:
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self.values: list[Any] = []
         self.first: dict[int, int] = {}  # the first fact of each object, by its id
+        self.at = 0  # the fact that is being read
+        # If it is set, a class's method counts only if `name_mark` of its name is in here.
+        self.methods_in_use: Collection[str] | None = None
         self._listed: dict[int, list[Any]] = {}
         self._keyed: dict[int, dict[str, list[Any]]] = {}
         self.steps: dict[str, Callable[[Any, Any], Any]] = {
             "root": lambda _, name: roots[name],
-            "module": lambda _, name: importlib.import_module(name),
+            "module": lambda _, name: sys.modules[name],
+            "import": lambda _, name: Text(type(importlib.import_module(name)).__name__),
             "attribute": getattr,
             "stored attribute": object.__getattribute__,
             "type": lambda value, _: type(value),
             "namespace": lambda value, _: namespace_of(value),
             "names": self._names,
-            "member": lambda value, at: self._items(namespace_of(value), named=True)[at],
+            "member": lambda value, at: self._members(value)[at],
             "content": self._content,
             "order": lambda value, _: digest(" ".join(map(self._whole, value))),
             "item": lambda value, at: self._items(value)[at],
@@ -93,23 +103,25 @@ class Reader:
             "hash seed": lambda *_: digest(str(hash("graphkey"))),
         }
 
-    def holds(self, fact: Fact) -> str | None:
-        """None if it does, and else what was found."""
-        found = self.read(fact[0], fact[1], fact[2], by_type=fact[3].startswith(ANY))
-        return None if found == fact[3] else found
-
     def read(self, parent: int, step: str, argument: Any, *, by_type: bool = False) -> str:
-        values = self.values
+        """Adds a fact's value, and describes it."""
+        self.at = len(self.values)
+        return self.note(self.take(parent, step, argument), by_type=by_type)
+
+    def take(self, parent: int, step: str, argument: Any) -> Any:
         try:
-            value = self.steps[step](values[parent] if parent != ROOT else None, argument)
+            return self.steps[step](self.values[parent] if parent != ROOT else None, argument)
         except Exception as error:
-            value = Failed(type(error).__name__)
-        return self.note(value, by_type=by_type)
+            return Failed(type(error).__name__)
 
     def note(self, value: Any, *, by_type: bool = False) -> str:
         """Makes it the next fact's value, and describes it."""
-        at, kind = len(self.values), type(value)
         self.values.append(value)
+        return self.described(len(self.values) - 1, by_type=by_type)
+
+    def described(self, at: int, *, by_type: bool) -> str:
+        value = self.values[at]
+        kind = type(value)
         if kind is Text:
             return str(value)
         if kind in self.literals:
@@ -117,7 +129,31 @@ class Reader:
         if kind in _WITHOUT_IDENTITY or kind is Failed:
             return self.describe(value)
         first = self.first.setdefault(id(value), at)
-        return self.describe(value) if first == at else f"as {first}"
+        return self.describe(value) if first == at else f"{AS}{first}"
+
+    def runs_code(self, holder: Any, name: str) -> bool:
+        """Whether asking for an attribute may run code that is not known to change nothing."""
+        kind = type(holder)
+        hooks = [looking.member(kind, "__getattribute__")]
+        owners = (kind, holder) if looking.is_a_class(holder) else (kind,)
+        members = [m for each in owners if (m := looking.member(each, name)) is not None]
+        for member in members:
+            is_a_property = looking.is_a(member, property)
+            hooks += [
+                member.fget if is_a_property else None,
+                looking.member(type(member), "__get__"),
+            ]
+        held = looking.attributes_of(holder)
+        if not members and name not in held:
+            hooks.append(looking.member(kind, "__getattr__"))
+            hooks.append(held.get("__getattr__") if issubclass(kind, types.ModuleType) else None)
+        is_cached = any(type(each) is functools.cached_property for each in members)
+        return (is_cached and name not in held) or not all(map(self.changes_nothing, hooks))
+
+    def changes_nothing(self, hook: Any) -> bool:
+        if type(hook) is types.FunctionType:
+            return self.is_own_file(hook.__code__.co_filename)
+        return hook is None or type(hook) in NATIVE_FUNCTIONS
 
     def describe(self, value: Any) -> str:
         """What it is, and not what it holds."""
@@ -139,15 +175,15 @@ class Reader:
             own = self.is_own_file(value.co_filename)
             return f"{value.co_qualname}:{value.co_firstlineno}" if own else code_digest(value)
         if issubclass(kind, types.ModuleType):
-            return f"module {value.__name__}"
+            return f"module {looking.home_of(value)}"
         if issubclass(kind, type):
-            return f"class {value.__module__}.{value.__qualname__}"
+            return "class {}.{}".format(*looking.name_of(value))
         if issubclass(kind, enum.Enum):
             return f"{kind.__module__}.{kind.__qualname__}.{value._name_}"
         if issubclass(kind, NATIVE_FUNCTIONS):
             return f"native {getattr(value, '__module__', '')} {value.__qualname__}"
-        if kind is re.Pattern:
-            return f"pattern {digest(ascii((value.pattern, value.flags)))}"
+        if (text := natives.text_of(value)) is not None:
+            return f"a {kind.__qualname__} {digest(text)}"
         for base in (int, float, str, bytes):
             if issubclass(kind, base):
                 return f"a {kind.__qualname__} {digest(vars(base)['__repr__'](value))}"
@@ -158,31 +194,48 @@ class Reader:
         return is_pythons_file(file)
 
     def names_of(self, value: Any) -> list[Any]:
-        return [name for name in namespace_of(value) if name not in self.incidental]
+        namespace = namespace_of(value)
+        names = [name for name in namespace if name not in self.incidental]
+        if self.methods_in_use is None or not looking.is_a_class(value):
+            return names
+        return [name for name in names if not self._is_an_unused_method(value, name)]
+
+    def _is_an_unused_method(self, kind: type, name: Any) -> bool:
+        """One that no code names, that Python does not look for, and that hides no other."""
+        if type(namespace_of(kind)[name]) is not types.FunctionType or name[:2] == "__":
+            return False
+        is_inherited = any(name in namespace_of(base) for base in looking.bases_of(kind)[1:])
+        return not (is_inherited or name_mark(name) in (self.methods_in_use or ()))
 
     def _names(self, value: Any, _: None) -> Text:
-        return digest(ascii(self.names_of(value)))
+        return digest(ascii(self._names_and_members(value)[0]))
 
-    def _items(self, holder: Any, *, named: bool = False) -> list[Any]:
-        if (items := self._listed.get(key := -id(holder) if named else id(holder))) is None:
-            items = values_of(holder)
-            if named and not self.incidental.isdisjoint(holder):
-                items = [value for name, value in holder.items() if name not in self.incidental]
-            if type(holder) is not types.MappingProxyType:  # which is made anew each time
-                self._listed[key] = items
+    def _members(self, value: Any) -> list[Any]:
+        members: list[Any] = self._names_and_members(value)[1]
+        return members
+
+    def _names_and_members(self, value: Any) -> list[Any]:
+        if (listed := self._listed.get(-id(value))) is None:
+            namespace, names = namespace_of(value), self.names_of(value)
+            listed = self._listed[-id(value)] = [names, [namespace[name] for name in names]]
+        return listed
+
+    def _items(self, holder: Any) -> list[Any]:
+        if (items := self._listed.get(id(holder))) is None:
+            items = self._listed[id(holder)] = values_of(holder)
         return items
 
     def _content(self, value: Any, apart: list[int]) -> Text:
         """Every key and item, but for the items at the positions that have facts of their own."""
-        if isinstance(value, SETS):
+        if issubclass(type(value), SETS):
             return digest(" ".join(sorted(map(self._whole, keys_of(value)))))
         items, known = values_of(value), set(apart)
         if not items:
             return Text("empty")
         texts = ["" if at in known else self._whole(item) for at, item in enumerate(items)]
-        if isinstance(value, MAPPINGS):
+        if issubclass(type(value), MAPPINGS):
             texts += map(self._whole, keys_of(value))
-        if isinstance(value, collections.OrderedDict):  # it has a second order
+        if issubclass(type(value), collections.OrderedDict):  # it has a second order
             texts += map(self._whole, collections.OrderedDict.keys(value))
         return digest("\n".join(texts))
 
@@ -207,19 +260,20 @@ class Reader:
 
 
 def _target(value: Any) -> Any:
-    is_a_view = type(value) is types.MappingProxyType
-    return gc.get_referents(value)[0] if is_a_view else weakref.ref.__call__(value)
+    if issubclass(type(value), weakref.ref):
+        return weakref.ref.__call__(value)
+    return gc.get_referents(value)[0]  # of a view
 
 
 def namespace_of(value: Any) -> Any:
     """Its attributes, without running any code of its own."""
-    if isinstance(value, type):
-        return type.__dict__["__dict__"].__get__(value)
+    if looking.is_a_class(value):
+        return looking.members_of(value)
     return object.__getattribute__(value, "__dict__")
 
 
 def keys_of(holder: Any) -> list[Any]:
-    base = next(kind for kind in (*MAPPINGS, *SETS) if isinstance(holder, kind))
+    base = next(kind for kind in (*MAPPINGS, *SETS) if issubclass(type(holder), kind))
     return list(base.__iter__(holder))
 
 
@@ -228,5 +282,5 @@ def values_of(holder: Any) -> list[Any]:
         return list(dict.values(holder))
     if type(holder) is types.MappingProxyType:
         return list(holder.values())
-    base = next(kind for kind in (*SEQUENCES, *SETS) if isinstance(holder, kind))
+    base = next(kind for kind in (*SEQUENCES, *SETS) if issubclass(type(holder), kind))
     return list(base.__iter__(holder))

@@ -25,7 +25,8 @@ from graphkey._identity.facts import (
     namespace_of,
     values_of,
 )
-from graphkey._identity.reach import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS
+from graphkey._identity.natives import text_of
+from graphkey._identity.reach import HEAP_TYPE, HOLDERS, NATIVE_FUNCTIONS, native_base
 
 Through = Collection[str] | bool  # the names of some attributes, or all, or none
 
@@ -36,6 +37,16 @@ _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _NOT_BY_NAME = frozenset(
     "__builtins__ __class__ __closure__ __dict__ __globals__ __mro__ __weakref__".split()
 )
+_VIEWS = frozenset(
+    type(view())
+    for each in (dict[int, int](), collections.OrderedDict[int, int]())
+    for view in (each.keys, each.values, each.items)
+)
+_TOLD = frozenset({
+    object, int, float, str, bytes, types.FunctionType, types.ModuleType, types.CodeType,
+    weakref.ref, collections.OrderedDict, collections.defaultdict, functools.partial, property,
+    types.SimpleNamespace, type(vars(Fact)["step"]), *CONTAINERS, *_VIEWS,
+})  # fmt: skip
 _PARTS: dict[type, tuple[str, ...]] = {
     **{kind: tuple(n for n in names if n != "__dict__") for kind, names in HOLDERS.items()},
     types.CellType: ("cell_contents",),
@@ -124,6 +135,14 @@ class Opening:
         """Whether it is a dictionary of which only single keys were looked up."""
         return False
 
+    def is_told(self, value: Any) -> bool:
+        """Whether facts can tell all of its state, also that which is in no attribute."""
+        kind = type(value)
+        if kind in self.reader.literals or native_base(kind) in _TOLD or kind in _PARTS:
+            return True
+        is_code = issubclass(kind, (type, *NATIVE_FUNCTIONS))
+        return is_code or issubclass(kind, (BaseException, enum.Enum)) or bool(text_of(value))
+
     def open_own(self, at: int, value: Any) -> bool:
         """For a runtime's types. Returns whether their native attributes are told by that."""
         return False
@@ -181,7 +200,11 @@ class Opening:
         if issubclass(kind, type):
             self._open_class(at, value, through)
             return
-        if issubclass(kind, CONTAINERS) and not self.is_a_registry(value):
+        if through and not self.is_told(value):
+            raise UncacheableError(f"it uses a `{kind.__name__}`, which is native", Cause.STEP)
+        if kind in _VIEWS:
+            self._follow(self.add(at, "target"), through)
+        elif issubclass(kind, CONTAINERS) and not self.is_a_registry(value):
             self._open_container(at, value, through)
         if kind is types.FunctionType:
             self._open_function(at, value)

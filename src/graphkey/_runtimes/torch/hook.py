@@ -10,6 +10,7 @@ import torch
 from graphkey._base import log
 from graphkey._base.errors import UnsupportedVersionError
 from graphkey._base.settings import Settings
+from graphkey._runtimes.torch.direct import assuming
 from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
 from graphkey._runtimes.torch.library import RUNTIME
 from graphkey._runtimes.torch.release import check_torch
@@ -74,7 +75,13 @@ def _start_frame(plain: Any, arguments: Any, named: dict[str, Any]) -> Any:
 
         return FrameJob(trace, given, chosen)
 
-    return intercept(job, trace, Subject(f"the trace of {given['code'].co_qualname}", "inductor"))
+    def plainly() -> Any:
+        assuming.begin_again()
+        return trace()
+
+    subject = Subject(f"the trace of {given['code'].co_qualname}", "inductor")
+    with assuming.for_one_frame():
+        return intercept(job, plainly, subject)
 
 
 def _settings_of(backend: Any) -> dict[str, Any] | None:

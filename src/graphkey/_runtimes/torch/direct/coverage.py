@@ -6,6 +6,7 @@ torch brings, is refused: adding it is a claim that somebody has read what it do
 """
 
 import enum
+import re
 
 
 class Cover(enum.Enum):
@@ -76,7 +77,9 @@ OPERATIONS = {
     },
 }
 _EVERY = "attribute method call look-up store size iteration comparison text constant arithmetic"
-_MADE = _each(_EVERY, Cover.NOTHING)
+# Dynamo reads what it likes of a real object to make one of these, and no step shows that.
+_TAKEN_APART = {"making": Cover.WHOLE}
+_MADE = _each(_EVERY, Cover.NOTHING) | _TAKEN_APART
 _DATA = _each(_EVERY, Cover.OBJECT)
 _DICTIONARY = _DATA | _each("look-up method", Cover.KEY)
 _SET = _DATA | _each("iteration text method", Cover.ORDER)
@@ -87,9 +90,9 @@ _MODULE = _each("attribute method", Cover.ATTRIBUTE) | _each(
 )
 _BY_FUNCTION = _CODE | {"call": Cover.FUNCTION}
 _TENSOR = _each(_EVERY, Cover.GRAPH) | _each("attribute method", Cover.ATTRIBUTE)
-_MODE = _each(_EVERY, Cover.MODES)
+_MODE = _each(_EVERY, Cover.MODES) | _TAKEN_APART
 _SUBGRAPH = _each("attribute method call size comparison constant", Cover.GRAPH)
-_LAZY = _MADE | {"peek": Cover.OBJECT}
+_LAZY = _each(_EVERY, Cover.NOTHING) | {"peek": Cover.OBJECT}
 
 # The cover of each operation, by the kind's name without `Variable`.
 KINDS = {
@@ -121,7 +124,7 @@ KINDS = {
         """UserFunction UserMethod WrappedUserFunction WrappedUserMethod WrapperUserFunction
         WrapperUserMethod FunctionWrapper LruCacheWrapper FunctoolsWraps FunctoolsPartial
         InspectSignature CollectionsNamedTupleFunction PyTreeGetNodeTypeFunction
-        PyTreeTreeIsLeafFunction PolyfilledFunction Itertools Typing Super GetAttr CallMethod
+        PyTreeTreeIsLeafFunction PolyfilledFunction Itertools Super GetAttr CallMethod
         BuiltinMethod BoundBuiltinMethod WrapperDescriptor MethodWrapper MethodDescriptor
         WrappedMethodDescriptor ClassMethodDescriptor StaticMethod ClassMethod ClassAttrClassMethod
         MemberDescriptor GetSetDescriptor Property TupleGetter UserDefinedClass
@@ -138,6 +141,7 @@ KINDS = {
         GenericContextWrapping AutogradFunctionContext ContextVar Optimizer""",
         _INSTANCE,
     ),
+    "Typing": _CODE | _TAKEN_APART,
     "PythonModule": _MODULE,
     **_each(
         """Builtin DictBuiltin IterBuiltin GetAttrBuiltin HasAttrBuiltin SetAttrBuiltin ListBuiltin
@@ -234,3 +238,33 @@ ADDRESS_BLIND = ONLY_MOVING | LOOK_UPS | {
     *"eq ne is_ is_not len bool isinstance type add discard pop iter items keys values".split(),
     *"KeyError extend id list tuple getattr hasattr __eq__ __ne__ __len__ __iter__".split(),
 }  # fmt: skip
+
+# These calls do not look into an object that they get, or only by operations on its variable.
+NOT_LOOKING = ONLY_MOVING | {
+    *"is_ is_not id type callable getattr hasattr isinstance super".split()
+}
+# These make text of all that an argument holds, and `format` of any attribute that it is told to.
+MAKING_TEXT = frozenset(
+    "str repr ascii format format_map mod __format__ __mod__ __repr__ __str__".split()
+)
+# The code of Python's and of torch's that Dynamo may run on a real object without that object
+# being described whole, by the start of its module and name.
+_READING_NO_STATE = {
+    "it is Dynamo's own machinery, which keeps objects or tells their classes": r"""
+        torch\.(fx|_guards|_subclasses|_functorch|_higher_order_ops|_logging|_library|_ops|_utils
+        |_prims_common|_inductor|_dispatch|_compile|_sources|_jit_internal|_export|overrides
+        |compiler|utils\._|utils\.weak|distributed)|torch:|sympy|mpmath|contextlib|logging|traceback
+        |weakref|_weakrefset|dis:|functools|threading|(_frozen_)?importlib|typing:cast
+        |namedtuple_""",
+    "it reads classes, functions and attributes by a name that is in use": r"""inspect:|abc:
+        |dataclasses:(is_dataclass|fields)|collections\.abc:|typing_extensions
+        |torch\.nn\.modules\.module:Module\.(__getattr__|_?named_|parameters|buffers|modules
+        |children)
+        |torch\.nn\.modules\.container:\w+\.(__(len|iter|getitem|contains)__|keys|values|items)""",
+    "each variable that it looks up is a fact": r"os:_Environ|os:getenv",
+}
+_NO_STATE = re.compile("|".join(re.sub(r"\s", "", each) for each in _READING_NO_STATE.values()))
+
+
+def reads_no_state(module: str, name: str) -> bool:
+    return bool(_NO_STATE.match(f"{module}:{name}"))

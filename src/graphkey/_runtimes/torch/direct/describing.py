@@ -13,7 +13,7 @@ import torch
 from graphkey._identity.facts import ROOT, Failed, keys_of
 from graphkey._identity.opening import Opening
 from graphkey._runtimes.torch.content import OPERATORS
-from graphkey._runtimes.torch.direct.reading import Reader
+from graphkey._runtimes.torch.direct.reading import Reader, is_told_by_its_text
 from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey.plugin import Cause, UncacheableError
 from graphkey.plugin.code import with_inner
@@ -106,6 +106,11 @@ class FrameFacts(Opening):
                 raise UncacheableError("it reads a tensor that is sparse or nested", Cause.STEP)
             return True
         return False
+
+    def is_told(self, value: Any) -> bool:
+        if super().is_told(value) or issubclass(type(value), torch.Tensor):
+            return True
+        return is_told_by_its_text(value) or self.is_told_by_its_name(value)
 
     def is_told_by_its_name(self, value: Any) -> bool:
         # An operator gains an attribute for each of its overloads as that is first asked for.

@@ -1,9 +1,6 @@
 """Writes down as facts all that a trace has read, as the review of its steps asks."""
 
-import collections
 import contextlib
-import enum
-import functools
 import re
 import sys
 import types
@@ -13,15 +10,15 @@ from typing import Any
 
 import torch
 
-from graphkey._identity.facts import CONTAINERS, ROOT, Fact, Failed
-from graphkey._identity.reach import native_base
+from graphkey._identity import looking
+from graphkey._identity.facts import ROOT, Fact, Failed, Text, name_mark
 from graphkey._runtimes.torch.content import (
     LITERALS,
     is_foreign,
     is_trusted_file,
     is_trusted_module,
 )
-from graphkey._runtimes.torch.direct import optimizers, ran, sources
+from graphkey._runtimes.torch.direct import accounting, coverage, optimizers, ran, sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
 from graphkey._runtimes.torch.direct.guarding import BY_VALUE, kind_of_guard
 from graphkey._runtimes.torch.direct.reading import STATIC, Frame, Reader
@@ -44,14 +41,7 @@ _ALWAYS_LOOKED_UP = """forward backward apply setup_context jvp vjp generate_vma
     _call_impl _compiled_call_impl _wrapped_call_impl _modules _parameters _buffers _forward_hooks
     _forward_pre_hooks _backward_hooks _backward_pre_hooks _fields _field_defaults _is_param
     _initialize_hook _infer_parameters cls_to_become _is_fsdp_managed_module _ddp_ignored _value_
-    __wrapped__ __signature__ __self__ __func__""".split()
-# The native types whose state the facts tell.
-_TOLD = (
-    object, int, float, str, bytes, type, types.FunctionType, types.MethodType, types.ModuleType,
-    types.SimpleNamespace, types.CellType, types.CodeType, functools.partial, re.Pattern, property,
-    staticmethod, classmethod, weakref.ref, collections.OrderedDict, collections.defaultdict,
-    functools._lru_cache_wrapper, torch._C.TensorBase, *CONTAINERS,
-)  # fmt: skip
+    __wrapped__ __signature__ __self__ __func__ keys values items get""".split()
 _DYNAMOS_OWN = ("torch._dynamo", "torch.fx", "torch._guards", "torch._subclasses", "sympy")
 
 
@@ -70,7 +60,11 @@ class Gathering:
         installed = output.installed_globals | {n for n in added if re.search(r"_\d+_c\d", n)}
         texts = Texts(self._code.values())
         texts.add(self._written_names())
-        self.facts = FrameFacts(Reader(frame), self._names(), self._touched, texts, output)
+        self._moments: dict[int, float] = {}  # of the facts that are no variable's
+        names = self._names()
+        self.methods_in_use = self._methods_in_use(names)
+        reader = Reader(frame, self.methods_in_use)
+        self.facts = FrameFacts(reader, names, self._touched, texts, output)
         self.facts.installed = installed
         self._places = sources.Places(self.facts, self._passed_on().__contains__)
         self.facts.unread = self._unread_lists()
@@ -78,11 +72,23 @@ class Gathering:
             self._gather()
 
     def imports(self) -> list[str]:
-        """To be imported before any fact is read, as a package lacks a module until then."""
+        """Torch's and Python's own, to be imported before any fact is read."""
         found = (each for each in self.facts.reader.values if type(each) is types.ModuleType)
-        own = [each.__name__ for each in found if is_trusted_module(each.__name__)]
-        listed = dict.fromkeys([*self._trace.imported, *own])
-        return [name for name in listed if name in sys.modules]
+        listed = dict.fromkeys([*self._trace.imported, *(each.__name__ for each in found)])
+        return [name for name in listed if is_trusted_module(name) and name in sys.modules]
+
+    def order(self) -> list[int]:
+        """The facts whose steps may run code, as the trace came to them."""
+        moments = dict(self._moments)
+        for moment, variable in enumerate(self._trace.variables):
+            at = self._places.known.get(variable.source, ROOT)
+            if at != ROOT and self.facts.facts[at].step in (
+                "attribute",
+                "stored attribute",
+                "call",
+            ):
+                moments.setdefault(at, moment + 0.5)
+        return sorted(moments, key=moments.__getitem__)
 
     def _gather(self) -> None:
         facts, output = self.facts, self._output
@@ -91,6 +97,9 @@ class Gathering:
         placed = sorted(filter(sources.is_a_place, read), key=sources.shortest_first)
         added = [each for each in placed if self._is_installed(each)]
         self._note_dictionaries()
+        for name, moment in self._trace.imported.items():
+            if not is_trusted_module(name):
+                self._add_import(name, moment)
         for variable in self.review.optimizers.values():
             optimizers.check_step(self._frame, variable.value)
             facts.add(self._places.of(variable.source), "with its state")
@@ -104,6 +113,26 @@ class Gathering:
         ran.add_what_ran(facts, self._trace)
         self._add_functions_globals()
         self._check_all_was_found()
+        accounting.account_for_real_objects(facts, self._trace, self.review, self._touched)
+        accounting.check_nothing_changed(facts, self._trace, self._places.known)
+
+    def _add_import(self, name: str, moment: int) -> None:
+        """It has run, and must not run again."""
+        module = sys.modules.get(name)
+        result = Text(type(module).__name__) if module else Failed("ModuleNotFoundError")
+        self._moments[self.facts.add_known(Fact(ROOT, "import", name, ""), result)] = moment
+
+    def _methods_in_use(self, names: set[str]) -> str | None:
+        """None if code may have gone through a class's members."""
+        goes_through = "__dir__" in names or any(
+            looking.is_a_class(constant_of(step.variable))
+            and constant_of(step.given[0]) == "__dict__"
+            for step in self._trace.steps
+            if step.given and coverage.OPERATIONS.get(step.method) == "attribute"
+        )
+        if goes_through or self.review.lists_names or ran.may_go_through_members(self._trace):
+            return None
+        return " ".join(sorted({*map(name_mark, names | ran.texts_of(self._trace))}))
 
     def _is_installed(self, source: Any) -> bool:
         """Whether it starts at an object that Dynamo has put among the globals."""
@@ -182,10 +211,11 @@ class Gathering:
             facts.add(ROOT, "hash seed")
         for function, arguments, named in review.calls:
             facts.open(self._call(function, arguments, named))
-        for function, arguments, named, result in self._trace.assumed:
+        for function, arguments, named, result, moment in self._trace.assumed:
             # It is not called a second time here, so what it gave takes the place of that.
             call = Fact(facts.find(function), "call", self._as_data(function, arguments, named), "")
-            facts.open(facts.add_known(call, result), through=True)
+            self._moments[at := facts.add_known(call, result)] = moment
+            facts.open(at, through=True)
             if any(isinstance(x, torch.Tensor) for x in torch.utils._pytree.tree_leaves(result)):
                 raise UncacheableError(f"`{function.__name__}` gives a constant tensor", Cause.STEP)
         for kind, abstract in self._trace.subclass_checks:
@@ -195,9 +225,6 @@ class Gathering:
                 ]
                 if pair[0] is not None and pair[1] is not None:
                     facts.add(pair[0], "subclass", pair[1])
-        for value in review.whole:
-            if id(value) in facts.reader.first:
-                facts.open(facts.reader.first[id(value)], through=True)
 
     def _call(self, function: Any, arguments: Any, named: Any) -> int:
         return self.facts.add(
@@ -236,12 +263,6 @@ class Gathering:
             if not (is_known or is_trusted_file(code.co_filename) or _is_generated(code)):
                 raise UncacheableError(
                     f"{place_of(code)} was traced, but cannot be found again", Cause.STEP
-                )
-        for variable in self.review.used.values():
-            value = vars(variable).get("value")
-            if id(value) in facts.reader.first and not _is_told(value):
-                raise UncacheableError(
-                    f"it uses a `{type(value).__name__}`, which is native", Cause.STEP
                 )
         for variable in self._variables:
             if type(text := vars(variable).get("value")) is str and " at 0x" in text:
@@ -337,11 +358,3 @@ def _is_new(variable: Any) -> bool:
 def _is_generated(code: types.CodeType) -> bool:
     """A named tuple's constructor follows from its fields."""
     return code.co_filename == "<string>" and code.co_name == "<lambda>"
-
-
-def _is_told(value: Any) -> bool:
-    kind = type(value)
-    if native_base(kind) in _TOLD or isinstance(value, BaseException | enum.Enum | type):
-        return True
-    # Its description has its name or its text.
-    return callable(value) or "__entries" in vars(kind) or kind in (torch.finfo, torch.iinfo)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from graphkey._runtimes.torch.direct import imports, key
+from graphkey._runtimes.torch.direct import assuming, imports, key
 from graphkey.plugin import Patch, Patches
 
 if TYPE_CHECKING:
@@ -52,7 +52,6 @@ def _time_guards(original: Any, *arguments: Any) -> Any:
 
 
 def _unwatched(original: Any, *arguments: Any, **named: Any) -> Any:
-    """What runs on fake tensors follows from the graph."""
     if _thread.trace is None:
         return original(*arguments, **named)
     with _thread.trace.paused():
@@ -78,15 +77,26 @@ def _guard(original: Any, manager: Any, code: Any, output: Any, *rest: Any, **na
 
 
 def _assume(original: Any, tx: Any, function: Any, name: str, arguments: Any, named: Any) -> Any:
-    if (trace := _thread.trace) is None:
-        return original(tx, function, name, arguments, named)
+    def once(*given: Any, **more: Any) -> Any:
+        result = assuming.result_of(function, given, more)
+        return function(*given, **more) if result is assuming.NOT_CALLED else result
 
     def noting(*given: Any, **more: Any) -> Any:
+        trace = _thread.trace
+        assert trace
         with trace.paused():
-            trace.assumed.append((function, given, more, result := function(*given, **more)))
+            result = once(*given, **more)
+        trace.note_assumed(function, given, more, result)
         return result
 
-    return original(tx, noting, name, arguments, named)
+    return original(tx, noting if _thread.trace else once, name, arguments, named)
+
+
+def _run_on_fakes(original: Any, *arguments: Any, **named: Any) -> Any:
+    if _thread.trace is None:
+        return original(*arguments, **named)
+    with _thread.trace.on_fakes():
+        return original(*arguments, **named)
 
 
 def _resume(original: Any, cache: Any, code: Any, *arguments: Any, **named: Any) -> Any:
@@ -100,9 +110,9 @@ PATCHES = Patches(
     "torch, for direct mode,",
     Patch("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", _compile_graph, TRACING),
     Patch("torch._dynamo.guards", "CheckFunctionManager.__init__", _guard, TRACING),
-    Patch("torch._dynamo.utils", "wrap_fake_exception", _unwatched, TRACING),
-    Patch("torch._dynamo.variables.builder", "wrap_fake_exception", _unwatched, TRACING),
-    Patch("torch._dynamo.variables.functions", "invoke_and_store_as_constant", _assume, TRACING),
+    Patch("torch._dynamo.utils", "wrap_fake_exception", _run_on_fakes, TRACING),
+    Patch("torch._dynamo.variables.builder", "wrap_fake_exception", _run_on_fakes, TRACING),
+    Patch("torch._dynamo.variables.functions", "invoke_and_store_as_constant", _assume),
     Patch("torch._dynamo.resume_execution", "ContinueExecutionCache.lookup", _resume, TRACING),
     Patch("torch._dynamo.guards", "profile_guard_manager", _time_guards),
     Patch(

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import importlib
 import inspect
 import json
@@ -18,8 +19,9 @@ from torch._dynamo.types import GuardedCode, wrap_guarded_code
 from graphkey._base import log
 from graphkey._base.resources import collector_paused
 from graphkey._core.report import is_recording, seconds_inside, tell_of_a_trace
+from graphkey._identity.checking import check
 from graphkey._runtimes.torch import recording
-from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
+from graphkey._runtimes.torch.direct import assuming, graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.installing import Installation
 from graphkey._runtimes.torch.direct.reading import Frame, Reader, what_changed
 from graphkey._runtimes.torch.direct.recorded import FRAME
@@ -51,6 +53,7 @@ class FrameJob(IndexedJob[Any]):
         self, trace: Callable[[], Any], given: dict[str, Any], settings: dict[str, Any]
     ) -> None:
         """`given` holds the arguments of Dynamo's `_compile`, and `settings` are the backend's."""
+        hook.PATCHES.install()
         self._trace, self._given, self._settings = trace, given, settings
         self._frame = Frame(given["code"], given["globals"], given["locals"], given["builtins"])
         self._name = name_of(self._frame.code, self._frame.variables)
@@ -79,7 +82,8 @@ class FrameJob(IndexedJob[Any]):
     def why_not(self, conditions: Conditions) -> Reason | None:
         if (old := conditions["context"]) != self._context:
             # One with other sizes is for another of this frame's compiles.
-            progress = -2 if old["sizes"] != self._context["sizes"] else -1
+            others = (n for n in {**old, **self._context} if old.get(n) != self._context.get(n))
+            progress = -sum(100 if name == "sizes" else 1 for name in others)
             return self._refused(key.why_not(old, self._context, self._frame), progress)
         pairs = zip(key.tables(), conditions["tables"], strict=True) if conditions["graphs"] else ()
         if not all(conditions["pristine"] if now is None else now == then for now, then in pairs):
@@ -89,10 +93,14 @@ class FrameJob(IndexedJob[Any]):
                 importlib.import_module(name)
             except Exception:
                 return self._refused(f"`{name}` can no longer be imported", 0)
-        listed, reader = json.loads(conditions["facts"]), Reader(self._frame)
-        for at, fact in enumerate(listed):
-            if (found := reader.holds(fact)) is not None:
-                return self._refused(what_changed(listed, at, reader, found), at)
+        listed = json.loads(conditions["facts"])
+        assuming.begin_again()
+        new_reader = functools.partial(Reader, self._frame, conditions["methods"])
+        reader, failure = check(listed, conditions["order"], new_reader)
+        if failure:
+            return self._refused(
+                what_changed(listed, failure.at, reader, failure.found), failure.progress
+            )
         if self.cache.settings.verify or is_recording():
             self._to_verify = conditions if self.cache.settings.verify else None
             asker = "the verify setting" if self.cache.settings.verify else "a recording"

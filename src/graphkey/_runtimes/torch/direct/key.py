@@ -29,7 +29,9 @@ def cheap_key(frame: Frame, name: str) -> Key:
         {
             "trace of": f"{frame.scope.get('__name__')} {function_name(frame.code)}{breaks} {name}",
             "version": release.torch_build(),
-            "revision": f"{_FORMAT}, graphkey {__version__}, {python}",
+            "revision": str(_FORMAT),
+            "graphkey": __version__,
+            "Python": python,
         },
         {"name": f"the trace of {name}"},
     )

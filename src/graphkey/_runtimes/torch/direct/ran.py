@@ -24,21 +24,44 @@ _TAKING_ALL = {*"COMPARE_OP DICT_MERGE DICT_UPDATE GET_ITER LIST_EXTEND UNPACK_S
 
 
 def add_what_ran(facts: FrameFacts, trace: Trace) -> None:
-    for code, scope, given in trace.ran.values():
+    """One piece of code may read by its names what another has found by its own."""
+    names = _names_read(trace)
+    given: dict[int, Any] = {}
+    for code, scope, values in trace.ran.values():
         try:
             content.check_reads(code, scope)
         except UncacheableError as error:
-            raise UncacheableError(
-                f"Dynamo runs {place_of(code)}, and {error}", Cause.STEP
-            ) from None
-        names = _names_read_by(code, given.values())
-        for value in given.values():
-            if (at := facts.reader.first.get(id(value))) is not None:
-                facts.open(at, through=names)
+            reason = f"Dynamo runs {place_of(code)}, and {error}"
+            raise UncacheableError(reason, Cause.STEP) from None
+        given |= values
         if used := [name for name in globals_in(code) if name in scope]:
             module = facts.find(sys.modules.get(scope.get("__name__", "")))
             for name in used:
                 facts.open(facts.add(module, "attribute", name), through=names)
+    # What no fact leads to in the end was made by the trace.
+    while found := [key for key in given if key in facts.reader.first]:
+        for key in found:
+            del given[key]
+            facts.open(facts.reader.first[key], through=names)
+
+
+def may_go_through_members(trace: Trace) -> bool:
+    return _names_read(trace) is True
+
+
+def texts_of(trace: Trace) -> set[str]:
+    """Those by which it may have looked a name up."""
+    names = _names_read(trace)
+    return set() if isinstance(names, bool) else names
+
+
+def _names_read(trace: Trace) -> set[str] | bool:
+    every: set[str] = set()
+    for code, _, given in trace.ran.values():
+        if isinstance(names := _names_read_by(code, given.values()), bool):
+            return True
+        every |= names
+    return every
 
 
 def _names_read_by(code: types.CodeType, given: Iterable[Any]) -> set[str] | bool:

@@ -8,10 +8,10 @@ import torch
 from torch._dynamo import trace_rules
 from torch.utils import _pytree as pytree
 
-from graphkey._identity import facts
+from graphkey._identity import facts, looking
 from graphkey._identity.facts import ROOT, Fact, Text
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, deep_digest, is_trusted_file
-from graphkey._runtimes.torch.direct import optimizers
+from graphkey._runtimes.torch.direct import assuming, optimizers
 from graphkey._runtimes.torch.naming import place_of
 
 # Where Dynamo keeps the functions that a program has told it to treat in another way.
@@ -38,9 +38,11 @@ class Reader(facts.Reader):
         STATIC,
     }
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, methods_in_use: str | None = None) -> None:
         roots = {"locals": frame.variables, "globals": frame.scope, "builtins": frame.builtins}
         super().__init__(roots)
+        self.methods_in_use = None if methods_in_use is None else set(methods_in_use.split())
+        self.steps["call"] = lambda function, given: assuming.call_ahead(function, *given)
         self._storages: dict[int, int] = {}
         registers = (getattr(trace_rules, name, None) for name in _REGISTERS)
         self._registers = [each and each.function_ids for each in registers]
@@ -67,8 +69,9 @@ class Reader(facts.Reader):
             return f"operator {value}"
         if issubclass(kind, torch._ops.HigherOrderOperator):
             return f"operator {value.name()}"
-        is_a_number = kind.__module__ == "numpy" and kind.__name__ != "ndarray"
-        if kind in _BY_THEIR_TEXT or is_a_number or "__entries" in vars(kind):  # pybind11's enums
+        if issubclass(kind, torch.Stream):  # Dynamo's guard tells it from the others that it knows
+            return f"a stream of {value.device}"
+        if is_told_by_its_text(value):
             return f"a {kind.__qualname__} {facts.digest(repr(value))}"
         return super().describe(value)
 
@@ -91,7 +94,7 @@ class Reader(facts.Reader):
                 tensor.requires_grad,
                 tensor.stride() if free is None else "",
                 tensor.storage_offset(),
-                self._storages.setdefault(storage, len(self._storages)),
+                self._storages.setdefault(storage, self.at),
                 tensor.is_leaf,
                 tensor._is_view(),
                 bool(tensor._backward_hooks),
@@ -102,6 +105,14 @@ class Reader(facts.Reader):
             )
             dtype = str(tensor.dtype).removeprefix("torch.")
         return Text(f"{dtype}[{','.join(sizes)}] {' '.join(map(str, parts))}")
+
+
+def is_told_by_its_text(value: Any) -> bool:
+    kind = type(value)
+    module, name = looking.name_of(kind)
+    is_a_number = module == "numpy" and name != "ndarray"
+    is_an_enum = "__entries" in looking.members_of(kind)  # of pybind11's
+    return is_a_number or is_an_enum or issubclass(kind, _BY_THEIR_TEXT)
 
 
 def _current_stream(_: None, device: str) -> Any:
@@ -133,7 +144,7 @@ def _way_to(listed: list[Fact], at: int, reader: Reader) -> str:
     """As the program would spell it. The names come from its live objects."""
     parent, step, argument, _ = listed[at]
     if parent == ROOT:
-        return argument if step == "module" else ""
+        return argument if step in ("module", "import") else ""
     way, holder = _way_to(listed, parent, reader), reader.values[parent]
     try:
         if step == "member":

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._dynamo.variables import torch as torch_variables
 
+from graphkey._identity import looking
 from graphkey._runtimes.torch.content import LITERALS, OPERATORS, is_foreign
 from graphkey._runtimes.torch.direct import coverage
 from graphkey._runtimes.torch.direct.coverage import Cover
@@ -29,6 +30,7 @@ class Review:
         self.of_modules: dict[tuple[types.ModuleType, str], None] = {}
         self.whole: list[Any] = []  # the objects that native code has had
         self.used: dict[int, Any] = {}  # the variables of objects that were more than looked at
+        self.lists_names = False  # whether it has asked what members a class has
         self.peeked: set[int] = set()
         self.keys: dict[
             int, list[Any]
@@ -47,6 +49,10 @@ class Review:
             self._has_sets |= kind in _SETS and len(variable.items) > 1
         for step in trace.steps:
             self._review(step)
+        for each in trace.wrapped:
+            covers: Any = coverage.KINDS.get(kind_of(each.variable), {})
+            if covers.get("making") is Cover.WHOLE:
+                self.whole.append(each.value)
         self._check_addresses([*self.ordered.values()], "a set whose order counts")
         self.needs_hash_seed = any(map(_depends_on_the_seed, self.ordered.values()))
 
@@ -61,8 +67,11 @@ class Review:
             self.peeked.add(id(variable))
         is_a_call = step.method in ("call_function", "call_method")
         is_left_to_python = is_a_call and id(step) not in self._trace.results
-        if operation not in ("attribute", "comparison", "constant") and not is_left_to_python:
+        is_by_identity = step.method == "get_id"
+        if operation not in ("attribute", "constant") and not (is_left_to_python or is_by_identity):
             self.used[id(variable)] = variable
+        if operation in ("comparison", "arithmetic", "look-up"):
+            self.used |= {id(each): each for each in _inside(step.given)}
         name = constant_of(step.given[0]) if operation in ("attribute", "method") else None
         if isinstance(name, str):
             self._looked_up(variable, name)
@@ -84,7 +93,7 @@ class Review:
 
     def _looked_up(self, variable: Any, name: str) -> None:
         self.names.add(name)
-        if kind_of(variable) == "Optimizer" and name in ("_init_group", "param_groups"):
+        if kind_of(variable) == "Optimizer" and name == "_init_group":
             self.optimizers[id(variable)] = variable
         if isinstance(module := vars(variable).get("value"), types.ModuleType):
             self.of_modules[module, name] = None
@@ -124,6 +133,12 @@ class Review:
         given = [*map(realized, given)]
         if name not in ("isinstance", "type", "is_", "is_not", "getattr", "hasattr"):
             self.gone_through.update(map(id, given[name in coverage.LOOK_UPS :]))
+        if name not in coverage.NOT_LOOKING:
+            self.used |= {id(each): each for each in _inside(given)}
+        if name in coverage.MAKING_TEXT:
+            self.whole += (value for each in _inside(given) for value in objects_of(each))
+        takes_a_class = any(looking.is_a_class(constant_of(each)) for each in given)
+        self.lists_names |= name == "dir" or (name == "vars" and takes_a_class)
         if name not in coverage.ADDRESS_BLIND:
             self._check_addresses(given, name)
         if self._has_sets and name not in coverage.ORDER_BLIND and name not in coverage.ONLY_MOVING:

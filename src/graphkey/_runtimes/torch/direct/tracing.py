@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from graphkey._base.failures import internal_fault
 from graphkey._base.resources import collector_paused
-from graphkey._runtimes.torch.direct import graphs, hook, key, wiring
+from graphkey._runtimes.torch.direct import assuming, graphs, hook, key, wiring
 from graphkey._runtimes.torch.direct.bytecode import Writing
 from graphkey._runtimes.torch.direct.reading import Frame
 from graphkey._runtimes.torch.direct.watching import Trace
@@ -35,6 +35,7 @@ class Tracing:
     def run(self, trace: Callable[[], Any]) -> Any:
         graph_jobs.observers.append(self._graph_ended)
         try:
+            assuming.begin_again()
             with hook.watched(self._trace, self._guarded):
                 try:
                     return trace()
@@ -62,6 +63,8 @@ class Tracing:
                 "tables": tables,
                 "pristine": tables in key.pristine_tables,
                 "imports": writing.gathering.imports(),
+                "order": writing.gathering.order(),
+                "methods": writing.gathering.methods_in_use,
                 "facts": json.dumps(writing.gathering.facts.facts, separators=(",", ":")),
                 "outline": writing.outline(code),
             }

@@ -18,12 +18,14 @@ from torch._dynamo import variables
 
 from graphkey import plugin
 from graphkey._runtimes.torch.content import is_trusted_file, is_trusted_module
+from graphkey._runtimes.torch.direct import coverage
 from graphkey._runtimes.torch.direct.coverage import OPERATIONS
 from graphkey._runtimes.torch.library import TORCH_FOLDER
 from graphkey.plugin import Cause, UncacheableError
 
 Handler = Callable[["Trace", types.FrameType], Any]
 _DYNAMO = os.path.join(TORCH_FOLDER, "_dynamo", "")
+_INTERPRETER = os.path.join(_DYNAMO, "variables", "")
 _GRAPHKEY = os.path.dirname(os.path.dirname(plugin.__file__)) + os.sep
 # Torch calls these for its own work.
 _ITS_LIBRARIES = ("numpy", "mpmath", "triton", "optree", "networkx", "tqdm", "namedtuple_")
@@ -38,6 +40,15 @@ class Step(NamedTuple):
     within: "Step | None"  # the call or method that Dynamo was working on
 
 
+class Wrapped(NamedTuple):
+    """A real value as Dynamo came to it."""
+
+    source: Any
+    value: Any
+    size: int | None  # of a container, at that moment
+    variable: Any
+
+
 class Trace:
     def __init__(self, scope: dict[str, Any]) -> None:
         self.globals_before = set(scope)
@@ -47,10 +58,16 @@ class Trace:
         self.unsourced: list[Any] = []  # the objects that it wrapped without knowing a way to them
         self.ran: dict[int, tuple[types.CodeType, dict[str, Any], dict[int, Any]]] = {}
         self.subclass_checks: dict[tuple[type, type], None] = {}
-        self.imported: list[str] = []
+        self.wrapped: list[Wrapped] = []
+        # The real objects that Dynamo has given to code of Python's or torch's, with that code.
+        self.handed: dict[int, tuple[Any, types.CodeType]] = {}
+        self.ran_on_fakes: dict[int, types.CodeType] = {}  # of the program's
+        # A moment of the trace is the number of variables that it had made by then.
+        self.imported: dict[str, int] = {}
         # The tensors whose addresses Dynamo has declared static, each with the mark that it had.
         self.marked: list[tuple[Any, str | None]] = []
-        self.assumed: list[tuple[Any, Any, Any, Any]] = []  # function, arguments, keywords, result
+        # The function, its arguments and keywords, its result, and the moment.
+        self.assumed: list[tuple[Any, Any, Any, Any, int]] = []
         self.resumptions: dict[int, tuple[types.CodeType, Any, Any]] = {}  # by the new code's id
         self.interrupted = self.began_without_inductor = False
         self._call: Step | None = None
@@ -100,6 +117,34 @@ class Trace:
             self._tracer = tracer
             sys.settrace(tracer)
 
+    @contextlib.contextmanager
+    def on_fakes(self) -> Iterator[None]:
+        """What torch does with fake tensors follows from the graph. The program's code need not."""
+        if self._tracer is None:
+            yield
+            return
+        handlers, ran = _handlers, self.ran_on_fakes
+
+        def on_call(frame: types.FrameType, event: str, _: Any) -> Any:
+            if self._aside:
+                return None
+            if (handler := handlers.get(id(frame.f_code), _classify)) is _classify:
+                handler = _classified_as(frame)
+            if handler is _programs_code:
+                ran[id(frame.f_code)] = frame.f_code
+            return _set_aside(self, frame) if handler in (_import, _set_aside) else None
+
+        with self.paused():
+            sys.settrace(on_call)
+            try:
+                yield
+            finally:
+                self.interrupted |= sys.gettrace() is not on_call
+                sys.settrace(None)
+
+    def note_assumed(self, function: Any, arguments: Any, named: Any, result: Any) -> None:
+        self.assumed.append((function, arguments, named, result, len(self.variables)))
+
     def _stop(self) -> None:
         """Python takes off a trace function that has raised, as at the limit of recursion."""
         self.interrupted |= sys.gettrace() is not self._tracer
@@ -113,9 +158,14 @@ _PROTOCOL = frozenset(n for n, v in vars(variables.VariableTracker).items() if c
 
 
 def _classify(trace: Trace, frame: types.FrameType) -> Any:
+    handler = _classified_as(frame)
+    return handler and handler(trace, frame)
+
+
+def _classified_as(frame: types.FrameType) -> Handler | None:
     _classified.append(code := frame.f_code)
     handler = _handlers[id(code)] = _handler_for(code, str(frame.f_globals.get("__name__", "")))
-    return handler and handler(trace, frame)
+    return handler
 
 
 def _handler_for(code: types.CodeType, module: str) -> Handler | None:
@@ -135,10 +185,13 @@ def _handler_for(code: types.CodeType, module: str) -> Handler | None:
         return _subclass_check
     if name == "__del__" or (os.path.basename(file), code.co_qualname) in _ASIDE:
         return _set_aside
-    is_own = is_trusted_file(file) or file.startswith(_GRAPHKEY) or is_trusted_module(module)
     # Dynamo and FX compile code of their own, with no module.
     is_generated = not module and file.startswith("<")
-    return None if is_own or is_generated or module.startswith(_ITS_LIBRARIES) else _programs_code
+    if is_generated or file.startswith(_GRAPHKEY):
+        return None
+    if is_trusted_file(file) or is_trusted_module(module) or module.startswith(_ITS_LIBRARIES):
+        return None if coverage.reads_no_state(module, code.co_qualname) else _library_code
+    return _programs_code
 
 
 def _step(trace: Trace, frame: types.FrameType) -> Step | None:
@@ -192,7 +245,7 @@ def _import(trace: Trace, frame: types.FrameType) -> Any:
     while caller and "importlib" in caller.f_code.co_filename:
         caller = caller.f_back
     if caller and caller.f_code.co_name == "IMPORT_NAME":
-        trace.imported.append(frame.f_locals["name"])
+        trace.imported.setdefault(frame.f_locals["name"], len(trace.variables))
     return _set_aside(trace, frame)
 
 
@@ -208,6 +261,10 @@ def _subclass_check(trace: Trace, frame: types.FrameType) -> Any:
 def _programs_code(trace: Trace, frame: types.FrameType) -> Any:
     code, given = frame.f_code, frame.f_locals
     first = given.get(code.co_varnames[0]) if code.co_argcount else None
+    if first is not None and (first is sys.stdout or first is sys.stderr):
+        caller = frame.f_back
+        if caller and not caller.f_code.co_filename.startswith(_INTERPRETER):
+            return _set_aside(trace, frame)  # torch asks whether it may print a graph in colours
     # What a module makes when it is asked for an attribute is asked for again.
     if code.co_name == "__getattr__" and (
         code.co_qualname == code.co_name or issubclass(type(first), types.ModuleType)
@@ -216,6 +273,28 @@ def _programs_code(trace: Trace, frame: types.FrameType) -> Any:
     _, _, values = trace.ran.setdefault(id(code), (code, frame.f_globals, {}))
     values.update({id(value): value for value in given.values()})
     return None
+
+
+def _library_code(trace: Trace, frame: types.FrameType) -> None:
+    """Such code runs for real, and no step shows what it reads of its arguments."""
+    caller = frame.f_back.f_code if frame.f_back else frame.f_code
+    if caller.co_filename.startswith(_DYNAMO) or _handlers.get(id(caller)) is _programs_code:
+        for value in frame.f_locals.values():
+            for each in value if type(value) is tuple else (value,):
+                trace.handed.setdefault(id(each), (each, frame.f_code))
+
+
+def _wrapping(trace: Trace, frame: types.FrameType) -> Any:
+    source, value = frame.f_locals["self"].source, frame.f_locals["value"]
+    size = len(value) if type(value) in (dict, list, set) else None
+
+    def on_event(frame: types.FrameType, event: str, variable: Any) -> Any:
+        if event == "return":
+            trace.wrapped.append(Wrapped(source, value, size, variable))
+        return on_event
+
+    frame.f_trace_lines = False
+    return on_event
 
 
 def _made(trace: Trace, frame: types.FrameType) -> None:
@@ -234,6 +313,7 @@ def _marked(trace: Trace, frame: types.FrameType) -> None:
 
 _OF_DYNAMO: dict[str, Handler] = {
     "VariableTracker.__init__": _made,
+    "VariableBuilder._wrap": _wrapping,
     "SourcelessBuilder.create": _wrapped,
     "mark_static_address": _marked,
 }

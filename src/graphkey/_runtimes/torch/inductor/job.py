@@ -51,6 +51,7 @@ def graph_job(plain: Any, module: Any, inputs: Any, named: dict[str, Any]) -> "G
 class GraphJob(IndexedJob[Compiled]):
     revision = key.REVISION
     runtime = RUNTIME
+    tells_edits = True
 
     def __init__(self, call: Call, subject: Subject) -> None:
         with collector_paused():

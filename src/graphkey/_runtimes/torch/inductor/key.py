@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from graphkey._core.differences import CORRECTED, EDITED
 from graphkey._runtimes.torch import context, extensions
 from graphkey._runtimes.torch.inductor import gpu
 from graphkey._runtimes.torch.inductor.call import Call
@@ -62,13 +63,14 @@ def kernel_stamp(key: Key, compiler: str | None) -> str:
 
 def explained(old: Mapping[str, str], new: Mapping[str, str]) -> list[Reason]:
     changed = [name for name in {**old, **new} if old.get(name) != new.get(name)]
-    if "devices" not in old:
-        return [Reason("revision", "an earlier graphkey could get this kind of entry wrong")]
+    if "revision" in changed:
+        return [CORRECTED]
+    if "operators" in changed:
+        rest = [name for name in changed if name not in ("operators", "graph", "kernels")]
+        return [EDITED] * (1 + len(rest))  # the more else differs, the less likely it is that entry
     if (old["sizes"] == "fixed") != (new["sizes"] == "fixed"):
         how = "are fixed" if new["sizes"] == "fixed" else "vary"
         return [Reason("shapes", f"its sizes {how} now")]
-    if "operators" in changed:
-        return [Reason("architecture", "the function was traced to other operators than before")]
     inputs = [name for name in changed if name.startswith("input ") and name in old and name in new]
     found = []
     for name in inputs:
