@@ -8,6 +8,7 @@ exits 1 if one does not, or if under 90% of the programs start without any trace
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -42,6 +43,7 @@ def start(work, stage, names, home, added, workers=False):
         "TORCHINDUCTOR_CACHE_DIR": str(home / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "2" if workers else "1",
         "PYTHONPATH": os.pathsep.join([str(work / "noting"), os.environ.get("PYTHONPATH", ".")]),
+        "LIBRARY_PATH": os.pathsep.join([str(work / "noting"), os.environ.get("LIBRARY_PATH", "")]),
         "NULLCARD_COUNT": "2",
         "OMP_NUM_THREADS": "1",
     }
@@ -63,6 +65,13 @@ def start_each_way(work, lane, names, workers_for):
     bare["PYTORCH_NVCC"] = "absent/nvcc"
     start(work, "second", names, f"new-{lane}", shared | bare, workers_for == "hit")
     start(work, "third", names, f"new-{lane}", shared | bare)
+
+
+def link_cudas_runtime(link):
+    """Its wheel lacks the name by which a linker asks for it."""
+    [folder] = importlib.util.find_spec("nvidia").submodule_search_locations
+    link.unlink(missing_ok=True)
+    link.symlink_to(next(Path(folder).glob("*/lib/libcudart.so.*")))
 
 
 def answer_of(folder, name):
@@ -127,6 +136,7 @@ def main():
         work = (given.keep or Path(folder)).absolute()
         (work / "noting").mkdir(parents=True, exist_ok=True)
         (work / "noting" / "sitecustomize.py").write_text(NOTING)
+        link_cudas_runtime(work / "noting" / "libcudart.so")
 
         def run_lane(lane):
             start_each_way(work, lane, given.names[lane :: given.lanes], given.workers_for)

@@ -8,6 +8,7 @@ import contextlib
 import os
 import sys
 import threading
+import types
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any
@@ -18,8 +19,9 @@ from graphkey._base.interruptions import interruptible
 from graphkey._base.patches import unpatched
 from graphkey._base.resources import collector_paused
 from graphkey._identity import looking
-from graphkey._identity.holders import CLASS, MODULE, Change, Holder, Holders
+from graphkey._identity.holders import ABSENT, CLASS, MODULE, Change, Holder, Holders
 from graphkey._identity.library import Library
+from graphkey._identity.sources import OWN_FOLDER
 from graphkey._identity.unproved import Doubts, is_written_by_its_module
 
 # Python writes these itself.
@@ -133,8 +135,8 @@ class Changes:
     def _counts(self, change: Change) -> bool:
         if type(change.key) is str and change.key in _PYTHONS:
             return False
-        if change.holder.first(change.key) is unpatched(change.value) is not change.value:
-            return False  # it is graphkey's hook
+        if _is_graphkeys(change):
+            return False
         if looking.is_a(change.value, type(sys)) and change.place == looking.home_of(change.value):
             return False  # a package gains each module that is imported
         if self._library.skips(change.place) or self._library.is_state(change):
@@ -164,6 +166,20 @@ class Changes:
         self._holders.watch(holders)
         if not are_fresh:
             self._unproved += holders
+
+
+def _is_graphkeys(change: Change) -> bool:
+    """A hook around what the library has there, or a function that graphkey has added."""
+    value = change.value
+    if type(value) in (staticmethod, classmethod):
+        value = value.__func__
+    if type(value) is not types.FunctionType or not value.__code__.co_filename.startswith(
+        OWN_FOLDER
+    ):
+        return False
+    first = change.holder.first(change.key)
+    first = first.__func__ if type(first) in (staticmethod, classmethod) else first
+    return first is ABSENT or unpatched(value) is unpatched(first)
 
 
 def _tables_of(module: Any) -> list[Any]:

@@ -68,6 +68,7 @@ class Opening:
         self.facts: list[Fact] = []
         # Each piece of code: the facts whose code holds it, and at which position.
         self.code: dict[types.CodeType, list[tuple[int, int]]] = {}
+        self.code_run: Collection[int] = ()  # the ids of the code that was traced or has run
         self.unread: set[int] = set()  # the ids of items that are known not to have been looked at
         self._with_code: set[int] = set()
         self._asked: dict[tuple[int, str, str], int] = {}
@@ -280,14 +281,23 @@ class Opening:
             member, further = members[name], self._wanted(name, through is not True and through)
             if name == "__dataclass_fields__":
                 further = ("name", "default", "default_factory", "init", "kw_only", "compare")
-            # Python looks up the special names by itself, but a constructor only to run it.
-            is_special = name[:2] == "__" == name[-2:] and name not in ("__init__", "__doc__")
-            is_used = id(member) in self.touched and callable(member)
+            is_special = _is_special(name, member)
+            has_run = type(member) is types.FunctionType and id(member.__code__) in self.code_run
+            is_used = has_run or (id(member) in self.touched and callable(member))
             if further is not None or is_special or is_used or (is_enum and type(member) is kind):
                 self._follow(self.add(at, "member", position), further or False)
         for name in ("__name__", "__qualname__"):
             if name in self.names:
                 self.add(at, "attribute", name)
+
+
+def _is_special(name: str, member: Any) -> bool:
+    """Whether Python looks it up by itself, and does more than run it."""
+    if not name[:2] == "__" == name[-2:] or name == "__doc__":
+        return False
+    if name in ("__init__", "__hash__"):  # attrs writes a random number into the second
+        return type(member) is not types.FunctionType
+    return type(member) is not dict or name.startswith("__dataclass")  # pydantic's hold addresses
 
 
 def _may_reach(through: Through, holder: Any, position: int) -> bool:

@@ -148,3 +148,110 @@ def test_a_llama_that_was_recorded_and_warmed_starts_directly_with_no_compiler(t
     bare = image | {"CXX": "absent", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "own")}
     _, events = run_events(tmp_path, "service.py", flags=["--direct", "--strict"], env=bare)
     assert [(e["model"], e["direct"]) for e in events] == [("the graph of LlamaForCausalLM", True)]
+
+
+EVERYDAY = """
+import collections, enum, io, sys, attrs, pydantic, torch
+from absl import flags
+def times(x, k): return torch.addmm(x, x, x, beta=0, alpha=k)
+K = int(sys.argv[1])
+class Inner(pydantic.BaseModel): k: int = K
+class Outer(pydantic.BaseModel): inner: Inner = Inner()
+@attrs.frozen
+class Frozen: k: int
+Kind, Pair = enum.Enum("Kind", "A B"), collections.namedtuple("Pair", "a b")
+config, frozen, table = Outer(), Frozen(K), {Kind.A: K, Kind.B: 9}
+optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], K)
+flags.DEFINE_integer("k", K, ""), flags.FLAGS(["program"])
+class Model(torch.nn.Module):
+    def forward(self, x): return times(x, K)
+    if "more" in sys.argv:
+        def summary(self): return "nothing calls it"
+class Stream(io.TextIOBase):
+    def isatty(self): return False
+    def write(self, text): return sys.__stdout__.write(text)
+sys.stdout = Stream()
+def nested(x): return times(x, config.inner.k)
+def of_attrs(x): return times(x, frozen.k)
+def by_an_enum(x): return times(x, table[Kind.A])
+def named(x): return Pair(times(x, K), x)
+def rate(x): return times(x, optimizer.param_groups[0]["lr"])
+def flagged(x): return times(x, flags.FLAGS.k)
+for f in (nested, of_attrs, by_an_enum, named, rate, flagged, Model()):
+    result = torch.compile(f)(torch.ones(2, 2))
+    print(int((result.a if f is named else result)[0, 0]), end="")
+"""
+
+
+@pytest.mark.slow
+def test_everyday_configurations_start_directly_and_follow_a_change(tmp_path):
+    pytest.importorskip("absl")
+    (tmp_path / "app.py").write_text(EVERYDAY)
+    given = [2], [2, "more"], [3]
+    _, again, changed = (
+        run_events(tmp_path, "app.py", *each, flags=["--direct"]) for each in given
+    )
+    assert [event["reason"] for event in again[1] if not event["direct"]] == []
+    assert (again[0], changed[0]) == ("4" * 7, "6" * 7)
+
+
+EFFECTS = """
+import sys, types, torch
+def times(x, k): return torch.addmm(x, x, x, beta=0, alpha=k)
+config, calls, scale = types.SimpleNamespace(fast=sys.argv[1] == "fast"), [], [2]
+@torch.compiler.assume_constant_result
+def factor():
+    calls.append(1)
+    return int(sys.argv[2])
+def f(x):
+    if config.fast:
+        import patch
+        return times(x, patch.K * factor())
+    return times(x, 2)
+print(int(torch.compile(f)(torch.ones(2, 2))[0, 0]), "patch" in sys.modules, len(calls))
+"""
+
+
+@pytest.mark.slow
+def test_a_check_imports_and_calls_only_what_the_trace_would_and_once(tmp_path):
+    (tmp_path / "app.py").write_text(EFFECTS)
+    (tmp_path / "patch.py").write_text("print('imported', end=' ')\nK = 5")
+
+    def started(*given):
+        printed, [event] = run_events(tmp_path, "app.py", *given, flags=["--direct"])
+        return printed.strip(), event["direct"]
+
+    assert started("fast", 1) == ("imported 10 True 1", False)
+    assert started("slow", 1) == ("4 False 0", False)
+    assert started("fast", 1) == ("imported 10 True 1", True)
+    assert started("fast", 3) == ("imported 30 True 1", False)
+
+
+TRAINING = """
+import torch
+from torch import nn
+class Model(nn.Module):
+    %s
+    def __init__(self): super().__init__(); self.layer = nn.Linear(4, 4)
+    def forward(self, x, targets):
+        %s
+        return torch.addmm(targets, self.layer(x), self.layer.weight).%s(self.layer.weight)
+model = torch.compile(Model())
+for rows in (2, 3): model(torch.ones(rows, 4), torch.ones(rows, 4)).backward(torch.ones(rows, 4))
+with torch.no_grad(): model(torch.ones(2, 4), torch.ones(2, 4))
+"""
+
+
+@pytest.mark.slow
+def test_a_reason_names_what_was_edited(tmp_path):
+    def reasons(*parts):
+        (tmp_path / "app.py").write_text(TRAINING % parts)
+        return [event["reason"] for event in run_events(tmp_path, "app.py", flags=["--direct"])[1]]
+
+    reasons("", "", "mm")
+    edited = (
+        "the function was traced to other operators than before; traced, because `Model.forward`"
+    )
+    assert [each[: len(edited)] for each in reasons("", "", "matmul")] == [edited] * 3
+    assert all("`Model.forward`" in each for each in reasons("", "'A docstring.'", "matmul"))
+    assert all("without tracing" in each for each in reasons("'Of the class.'", "", "matmul"))

@@ -12,6 +12,7 @@ from blake3 import blake3
 from graphkey._identity import reach
 from graphkey._identity.code import is_pythons_module
 from graphkey._identity.reach import HOLDERS
+from graphkey._runtimes.torch.custom import OPERATORS, OWN_NAMESPACES, is_custom, patches_for
 from graphkey._runtimes.torch.library import LIBRARY, PACKAGES, TORCH_FOLDER
 from graphkey.plugin import Cause, UncacheableError
 from graphkey.plugin.code import Opened, Reach, is_pythons_file, looking
@@ -19,11 +20,6 @@ from graphkey.plugin.code import Opened, Reach, is_pythons_file, looking
 LITERALS = reach.LITERALS | {
     torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.qscheme,
 }  # fmt: skip
-OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-OWN_NAMESPACES = frozenset(
-    """aten prims inductor higher_order profiler mkldnn mkl onednn quantized quantized_decomposed
-    c10d c10d_functional _c10d_functional _c10d_functional_autograd _dtensor""".split()
-)
 # The parts of torch that read nothing but their arguments, its settings and the machine.
 _PURE_PARTS = frozenset(
     """_C _VF _decomp _dynamo _functorch _guards _higher_order_ops _inductor _library _ops _prims
@@ -62,11 +58,6 @@ def tensor_digest(tensor: Any) -> str:
         flat = dense.reshape(-1).contiguous()
         data = memoryview((ctypes.c_ubyte * flat.nbytes).from_address(flat.data_ptr()))
     return f"{tensor.dtype} {list(tensor.shape)} {tensor.device} {blake3(data).hexdigest()}"
-
-
-def is_custom(operator: Any) -> bool:
-    name = operator._name if isinstance(operator, OPERATORS[0]) else operator._qualified_op_name
-    return name.partition("::")[0] not in OWN_NAMESPACES
 
 
 def added_patterns(matcher: Any) -> list[Any]:
@@ -150,7 +141,8 @@ def _custom_operator(operator: Any) -> Opened:
         raise UncacheableError(f"the operator {name} is made of Triton kernels", Cause.CODE)
     effect = str(getattr(getattr(registered, "effect", None), "effect", None))
     label = f"{operator._schema} {sorted(map(str, operator.tags))} {kernels} {effect}"
-    return label, [fake, rules, *(getattr(defined, each, None) for each in _WHILE_TRACING)]
+    while_tracing = [getattr(defined, each, None) for each in _WHILE_TRACING]
+    return label, [fake, rules, patches_for(operator), *while_tracing]
 
 
 deep_digest, check_reads = _TorchReach().digest, _TorchReach().check_reads

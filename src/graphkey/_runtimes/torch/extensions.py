@@ -10,13 +10,8 @@ from typing import Any
 
 from graphkey._identity import looking
 from graphkey._identity.code import cell_values
-from graphkey._runtimes.torch.content import (
-    OPERATORS,
-    added_patterns,
-    deep_digest,
-    is_added,
-    is_foreign,
-)
+from graphkey._runtimes.torch.content import added_patterns, deep_digest, is_added, is_foreign
+from graphkey._runtimes.torch.custom import OPERATORS, general_patches
 from graphkey._runtimes.torch.library import RUNTIME
 from graphkey._runtimes.torch.tables import held, namespaces_in, unless_changed
 from graphkey.plugin import Cause, UncacheableError, hex_digest
@@ -37,7 +32,7 @@ class UnkeyedExtensionError(UncacheableError):
 def keyed_extensions(*, of_a_trace: bool = False) -> dict[str, str]:
     """Empty for a program that has added nothing, whether or not it has imported Inductor."""
     keyed: dict[str, str] = {}
-    patches = (each for each in RUNTIME.patches() if of_a_trace or not each[0].startswith(_DYNAMO))
+    patches = (each for each in general_patches() if of_a_trace or not each[0].startswith(_DYNAMO))
     replaced = ((f"patch of {place}", patch) for place, patch in patches)
     for name, extension in (*_lowerings(), *_patterns(), *_backends(), *replaced):
         digest = extension_digest(f"the program's {name}", extension)

@@ -21,8 +21,10 @@ _SKIPPED = {
         quantization distributions masked nested signal sparse _numpy compiler utils\._pytree
         utils\._cxx_pytree fx\._pytree""",
     "no compile runs it": r"""onnx jit hub serialization package multiprocessing profiler testing
-        futures monitor _logging utils\.(data|tensorboard|cpp_extension|benchmark|serialization)
-        autograd\.profiler\w* distributed\.(?!tensor|_functional_collectives)\w+""",
+        futures monitor _logging _jit_internal
+        autograd\.profiler\w* distributed\.(?!tensor|_functional_coll)\w+
+        utils\.(_filelock|data|tensorboard|cpp_extension|benchmark|serialization)""",
+    "it matters only once the program's code runs": r"fx\._symbolic_trace\._wrapped_\w+",
     "settings and modes are keyed by their values": r"[\w.]*\._?config(_comms)? backends",
     "a key describes the devices": "cuda xpu mtia mps cpu accelerator random",
     "patched.py looks at operators": r"_VF _C _tensor functional linalg fft special ops",

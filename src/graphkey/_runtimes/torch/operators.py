@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from graphkey._runtimes.torch.content import OPERATORS, deep_digest, is_custom, is_foreign
+from graphkey._runtimes.torch.content import deep_digest, is_foreign
+from graphkey._runtimes.torch.custom import OPERATORS, is_custom, patches_for
 from graphkey._runtimes.torch.extensions import has_foreign_decompositions
 from graphkey._runtimes.torch.patched import has_patched_operators
 from graphkey.plugin import Cause, UncacheableError
@@ -55,6 +56,7 @@ def described(graph: Any) -> list[str]:
     modules = (each for each in graph.modules() if isinstance(each, torch.fx.GraphModule))
     return [
         f"{operator._schema} {sorted(map(str, operator.tags))} {_results(node)}"
+        f" {[place for place, _ in patches_for(operator)]}"
         for module in modules
         for node in module.graph.nodes
         for operator in _custom_operators(node)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.content import OPERATORS, is_added, is_foreign
-from graphkey._runtimes.torch.tables import unless_changed
+from graphkey._runtimes.torch.content import is_added, is_foreign
+from graphkey._runtimes.torch.custom import OPERATORS
+from graphkey._runtimes.torch.tables import held, unless_changed
 from graphkey.plugin import hex_digest
 from graphkey.plugin.code import NATIVE_FUNCTIONS, looking
 
@@ -23,7 +24,7 @@ _HARMLESS_KEYS = re.compile(
 
 def has_patched_operators() -> bool:
     """Whether tracing one of torch's operators may run the program's own code."""
-    patched = (unless_changed(_operators, held)[1] for held in _operator_namespaces())
+    patched = (unless_changed(_operators, each)[1] for each in _operator_namespaces())
     has_kernels = _has_kernels_for_tracing(frozenset(torch.library._impls))
     return any(patched) or has_kernels or _has_python_kernels()
 
@@ -50,13 +51,21 @@ def _has_foreign_code(*tables: dict[Any, Any]) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _has_kernels_for_tracing(implemented: frozenset[str]) -> bool:
-    keys = (name.rpartition("/")[2] for name in implemented if name.startswith("aten/"))
+    added = implemented - _added_for_vmap()
+    keys = (name.rpartition("/")[2] for name in added if name.startswith("aten/"))
     return not all(map(_HARMLESS_KEYS.fullmatch, keys))
+
+
+def _added_for_vmap() -> set[str]:
+    """Torch's own, which it adds at the first `vmap`."""
+    homes = (f"torch._functorch.{name}" for name in ("vmap", "predispatch"))
+    libraries = (held(home, "VMAP_DECOMPOSITIONS_LIB") for home in homes)
+    return {name for each in libraries if each for name in each._op_impls}
 
 
 def operator_table() -> str:
     """Which function each operator's name stands for, as one of torch's may stand for another."""
-    digests = (unless_changed(_operators, held)[0] for held in _operator_namespaces())
+    digests = (unless_changed(_operators, each)[0] for each in _operator_namespaces())
     return hex_digest(" ".join(digests).encode())
 
 
@@ -67,12 +76,12 @@ def _operator_namespaces() -> list[dict[str, Any]]:
 
 def _operators(namespace: dict[str, Any]) -> tuple[str, bool]:
     """A digest of what each name stands for, and whether any is the program's."""
-    held = {name: value for name, value in namespace.items() if callable(value)}
+    callables = {name: value for name, value in namespace.items() if callable(value)}
     if namespace is vars(torch):  # and not `torch.load`
         operators = {*vars(torch._C._VariableFunctionsClass), *vars(torch.functional)}
-        held = {name: value for name, value in held.items() if name in operators}
-    names = [(name, _spelled(value)) for name, value in sorted(held.items())]
-    foreign = (looking.is_a(v, functools.partial) or is_foreign(v) for v in held.values())
+        callables = {name: value for name, value in callables.items() if name in operators}
+    names = [(name, _spelled(value)) for name, value in sorted(callables.items())]
+    foreign = (looking.is_a(v, functools.partial) or is_foreign(v) for v in callables.values())
     return hex_digest(ascii(names).encode()), any(foreign)
 
 

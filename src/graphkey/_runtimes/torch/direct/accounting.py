@@ -12,7 +12,8 @@ import torch
 from graphkey._identity import looking
 from graphkey._identity.code import followed_code
 from graphkey._identity.facts import ROOT, Failed
-from graphkey._runtimes.torch.content import OPERATORS, is_custom, is_foreign
+from graphkey._runtimes.torch.content import is_foreign
+from graphkey._runtimes.torch.custom import OPERATORS, is_custom
 from graphkey._runtimes.torch.direct import sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
 from graphkey._runtimes.torch.direct.review import Review, objects_of
@@ -20,8 +21,11 @@ from graphkey._runtimes.torch.direct.watching import Trace
 from graphkey._runtimes.torch.naming import place_of
 from graphkey.plugin import Cause, UncacheableError
 
-# No step shows more of these than their descriptions and their members by name have.
-_DESCRIBED_BY_STEPS = (type, types.FunctionType, types.ModuleType, types.CodeType, torch.Tensor)
+# Code has a description and members by name, a tensor its own fact and an operator its digest.
+_DESCRIBED_APART = (
+    type, types.FunctionType, types.ModuleType, types.CodeType, torch.Tensor,
+    torch._library.custom_ops.CustomOpDef,
+)  # fmt: skip
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -40,7 +44,7 @@ def account_for_real_objects(
 
 def _describe_whole(facts: FrameFacts, values: list[Any]) -> None:
     """One that no fact leads to was made by the trace, or is found by describing another."""
-    waiting = {id(each): each for each in values if not looking.is_a(each, _DESCRIBED_BY_STEPS)}
+    waiting = {id(each): each for each in values if not looking.is_a(each, _DESCRIBED_APART)}
     while found := [key for key in waiting if key in facts.reader.first]:
         for key in found:
             if not facts.is_a_registry(waiting.pop(key)):

@@ -232,6 +232,10 @@ class Writing:
             return self._code(value)
         if (at := self._reader.first.get(id(value))) is not None:
             return "fact", at
+        if type(value) is types.MethodType and value.__name__ == "_make":  # of a named tuple
+            is_pythons = content.is_trusted_file(value.__code__.co_filename)
+            if is_pythons and (at := self._reader.first.get(id(value.__self__))) is not None:
+                return "maker", at
         named = isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
         if content.is_foreign(value if named else type(value), inside=False):
             raise _not_found(value)

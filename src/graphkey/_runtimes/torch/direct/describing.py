@@ -12,7 +12,7 @@ import torch
 
 from graphkey._identity.facts import ROOT, Failed, keys_of
 from graphkey._identity.opening import Opening
-from graphkey._runtimes.torch.content import OPERATORS
+from graphkey._runtimes.torch.custom import OPERATORS
 from graphkey._runtimes.torch.direct.reading import Reader, is_told_by_its_text
 from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey.plugin import Cause, UncacheableError

@@ -66,8 +66,9 @@ class Gathering:
         reader = Reader(frame, self.methods_in_use)
         self.facts = FrameFacts(reader, names, self._touched, texts, output)
         self.facts.installed = installed
+        self.facts.code_run = self._code.keys()
         self._places = sources.Places(self.facts, self._passed_on().__contains__)
-        self.facts.unread = self._unread_lists()
+        self.facts.unread = self._unread_containers()
         with _as_before_the_trace(trace.marked):
             self._gather()
 
@@ -287,11 +288,11 @@ class Gathering:
         by_value = {each.originating_source for each in guards if kind_of_guard(each) == BY_VALUE}
         return set(map(_unaliased, symbolic | unread)) - set(map(_unaliased, by_value))
 
-    def _unread_lists(self) -> set[int]:
-        """One that is made from a set, as in diffusers' settings, differs in every process."""
+    def _unread_containers(self) -> set[int]:
+        """One that is made from a set, or keyed by addresses, differs in every process."""
         lazy = [each for each in self._trace.variables if is_lazy(each)]
         held = [(each, constant_of(each)) for each in lazy if not each.is_realized()]
-        unread = {id(value) for _, value in held if type(value) is list}
+        unread = {id(value) for _, value in held if type(value) in (list, dict)}
         peeked = {id(value) for each, value in held if id(each) in self.review.peeked}
         return unread - peeked - self._touched.keys()
 

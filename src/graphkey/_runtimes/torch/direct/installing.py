@@ -100,6 +100,7 @@ class Installation:
             "inner code": lambda: self._inner_code(*detail),
             "resumption": lambda: self._resumptions[detail],
             "fact": lambda: self._reader.values[detail],
+            "maker": lambda: self._reader.values[detail]._make,
         }
         return finders[kind]()
 

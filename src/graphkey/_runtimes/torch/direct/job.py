@@ -194,7 +194,8 @@ class FrameJob(IndexedJob[Any]):
         return recording.write_candidate(content, folder, whole)
 
     def _refused(self, text: str, progress: int) -> Reason:
-        self._progress[reason := Reason("trace", text)] = progress
+        reason = Reason("trace", text)
+        self._progress[reason] = max(progress, self._progress.get(reason, progress))
         return reason
 
     def _compare(self, fresh: Conditions, stored: Conditions) -> None:

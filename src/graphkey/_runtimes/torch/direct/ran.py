@@ -71,10 +71,20 @@ def _names_read_by(code: types.CodeType, given: Iterable[Any]) -> set[str] | boo
     steps = {step.opname for each in parts for step in dis.get_instructions(each)}
     builtins_used = names & vars(builtins).keys() - _ONE_NAME_AT_A_TIME
     if steps & _TAKING_ALL or names & _METHODS_TAKING_ALL or builtins_used:
-        if names & {"vars", "dir"} or ("__dict__" in names and "__mro__" not in names):
+        if names & {"vars", "dir"} or (_takes_a_namespace(parts) and "__mro__" not in names):
             return True
         names.add(EVERY_ITEM)
     return names | {value for value in (*given, *code.co_consts) if type(value) is str}
+
+
+def _takes_a_namespace(parts: list[types.CodeType]) -> bool:
+    """Whether it takes a `__dict__` for more than one item whose key it spells."""
+    for steps in (list(dis.get_instructions(each)) for each in parts):
+        for step, key, use in zip(steps, steps[1:], [*steps[2:], None], strict=False):
+            is_for_one = key.opname == "LOAD_CONST" and use and use.opname == "BINARY_SUBSCR"
+            if step.argval == "__dict__" and not is_for_one:
+                return True
+    return False
 
 
 def globals_in(code: types.CodeType) -> list[str]:

@@ -10,7 +10,8 @@ from torch.utils import _pytree as pytree
 
 from graphkey._identity import facts, looking
 from graphkey._identity.facts import ROOT, Fact, Text
-from graphkey._runtimes.torch.content import LITERALS, OPERATORS, deep_digest, is_trusted_file
+from graphkey._runtimes.torch.content import LITERALS, deep_digest, is_trusted_file
+from graphkey._runtimes.torch.custom import OPERATORS
 from graphkey._runtimes.torch.direct import assuming, optimizers
 from graphkey._runtimes.torch.naming import place_of
 

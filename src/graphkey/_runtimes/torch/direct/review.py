@@ -10,7 +10,8 @@ import torch
 from torch._dynamo.variables import torch as torch_variables
 
 from graphkey._identity import looking
-from graphkey._runtimes.torch.content import LITERALS, OPERATORS, is_foreign
+from graphkey._runtimes.torch.content import LITERALS, is_foreign
+from graphkey._runtimes.torch.custom import OPERATORS
 from graphkey._runtimes.torch.direct import coverage
 from graphkey._runtimes.torch.direct.coverage import Cover
 from graphkey._runtimes.torch.direct.watching import Step, Trace
@@ -105,8 +106,8 @@ class Review:
         name, result = getattr(function, "__name__", ""), self._trace.results[id(step)]
         cover = _cover_of(function, kind_of(step.variable))
         given = [*map(realized, (*arguments, *named.values()))]
-        if cover is None and name == "hash" and not _unsteady_types(given[0]):
-            cover = Cover.NOTHING
+        if cover is None and name == "hash":
+            cover = _cover_of_a_hash(given[0])
         if cover is None and name == "dir" and kind_of(given[0]) != "PythonModule":
             cover = Cover.OBJECT
         if cover is None:
@@ -210,6 +211,13 @@ def _cover_of(function: Any, kind: str) -> object:
         return Cover.OBJECT
     name = _full_name(function)
     return coverage.BUILTINS.get(name) or coverage.BUILTINS.get(f"{name.rpartition('.')[0]}.*")
+
+
+def _cover_of_a_hash(variable: Any) -> Cover | None:
+    """That of a text differs between processes, as an address does. An enum's is its name's."""
+    if not (unsteady := _unsteady_types(variable)):
+        return Cover.NOTHING
+    return Cover.ADDRESS if unsteady == {str} else None
 
 
 def _full_name(function: Any) -> str:

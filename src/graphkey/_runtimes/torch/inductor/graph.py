@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.content import LITERALS, OPERATORS, tensor_digest
+from graphkey._runtimes.torch.content import LITERALS, tensor_digest
+from graphkey._runtimes.torch.custom import OPERATORS
 from graphkey.plugin import hex_digest
 
 # The notes on a node that AOTAutograd or Inductor act on. The rest say where it came from.
