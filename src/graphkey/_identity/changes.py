@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any
@@ -29,12 +30,15 @@ _PYTHONS = frozenset(
     """__abstractmethods__ __annotations__ __annotations_cache__ __doc__ __slotnames__
     __warningregistry__ _abc_impl""".split()
 )
+# Python empties this module at its end. A library's native parts report what is alive after that.
+_alive: list[Holders] = []
 
 
 class Changes:
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._holders = Holders(library.version_of)
+        _alive.append(Holders(library.version_of))
+        self._holders: Holders = weakref.proxy(_alive[-1])
         self._holders.exclude(sys.modules, sys.path, sys.meta_path, sys.argv)
         self._modules: set[str] = set()
         self._unproved: list[Holder] = []  # those that were first seen after their import

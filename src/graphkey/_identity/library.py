@@ -45,7 +45,8 @@ class Library:
 
     def opens(self, value: Any) -> bool:
         """Whether changes to the attributes of an object that it holds count."""
-        return self.is_own_module(looking.name_of(type(value))[0])
+        home = looking.name_of(type(value))[0]
+        return self.is_own_module(home) and not self.skips(home)
 
     def is_state(self, change: Change) -> bool:
         """Whether the library makes such a change itself, also when it is not compiling."""

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import types
 from typing import Any
 
@@ -58,6 +57,12 @@ def tensor_digest(tensor: Any) -> str:
         flat = dense.reshape(-1).contiguous()
         data = memoryview((ctypes.c_ubyte * flat.nbytes).from_address(flat.data_ptr()))
     return f"{tensor.dtype} {list(tensor.shape)} {tensor.device} {blake3(data).hexdigest()}"
+
+
+def is_tritons(value: Any) -> bool:
+    """Whether it is a kernel, a tuner, a function or another object of Triton's."""
+    is_a_module = looking.is_a(value, types.ModuleType)
+    return not is_a_module and looking.home_of(value).partition(".")[0] == "triton"
 
 
 def added_patterns(matcher: Any) -> list[Any]:
@@ -117,6 +122,10 @@ class _TorchReach(Reach):
             return "operator", [value._opoverload]
         if looking.is_a(value, types.ModuleType) and looking.home_of(value).startswith("torch.ops"):
             return "operators", [self.at(value.__name__, ())]
+        if is_tritons(value):
+            from graphkey._runtimes.triton.reading import kernel_digest
+
+            return f"of Triton {kernel_digest(value)}", []
         if kind.__name__ == "PatternMatcherPass" and is_trusted_module(kind.__module__):
             return "patterns", added_patterns(value)
         return None
@@ -137,8 +146,6 @@ def _custom_operator(operator: Any) -> Opened:
         raise UncacheableError(
             f"the operator {name} has a kernel for tracing that cannot be read", Cause.CODE
         )
-    if sys.modules["torch._library.triton"].get_triton_kernels_for_op(name):
-        raise UncacheableError(f"the operator {name} is made of Triton kernels", Cause.CODE)
     effect = str(getattr(getattr(registered, "effect", None), "effect", None))
     label = f"{operator._schema} {sorted(map(str, operator.tags))} {kernels} {effect}"
     while_tracing = [getattr(defined, each, None) for each in _WHILE_TRACING]

@@ -10,7 +10,7 @@ from graphkey._runtimes.torch.library import RUNTIME
 OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 OWN_NAMESPACES = frozenset(
     """aten prims inductor higher_order profiler mkldnn mkl onednn quantized quantized_decomposed
-    c10d c10d_functional _c10d_functional _c10d_functional_autograd _dtensor""".split()
+    c10d c10d_functional _c10d_functional _c10d_functional_autograd _dtensor streams""".split()
 )
 
 

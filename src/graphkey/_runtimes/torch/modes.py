@@ -1,5 +1,7 @@
 """PyTorch's global modes, and the variables that its native code reads."""
 
+import contextlib
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -21,7 +23,7 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
         and ("fills" if torch.utils.deterministic.fill_uninitialized_memory else True),
         "mkldnn": (backends.mkldnn.enabled, backends.mkldnn.conv.fp32_precision),
         "attention kernels": (backends.cuda.flash_sdp_enabled(), backends.cuda.math_sdp_enabled()),
-        "attention order": tuple(map(int, torch._C._get_sdp_priority_order())),
+        "attention order": attention_order(),
         "other kernels": (torch._C._get_nnpack_enabled(), torch._C._get_overrideable_sdp_enabled()),
         "attention reduction": backends.cuda.fp16_bf16_reduction_math_sdp_allowed(),
         "hooks on every module": has_global_hooks(),
@@ -57,6 +59,17 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
         name: option_text([*map(str, mode)]) if isinstance(mode, tuple) else str(mode)
         for name, mode in modes.items()
     }
+
+
+def attention_order() -> str:
+    return " ".join(str(int(each)) for each in torch._C._get_sdp_priority_order())
+
+
+def settle_attention_order() -> None:
+    """Torch reorders its kernels the first time that it chooses one for a GPU, as in a trace."""
+    query = torch.empty(1, 1, 8, 8, device="cuda")
+    with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+        torch._fused_sdp_choice(query, query, query)
 
 
 def has_global_hooks() -> bool:

@@ -12,7 +12,7 @@ import torch
 from graphkey._identity import looking
 from graphkey._identity.code import followed_code
 from graphkey._identity.facts import ROOT, Failed
-from graphkey._runtimes.torch.content import is_foreign
+from graphkey._runtimes.torch.content import is_foreign, is_tritons
 from graphkey._runtimes.torch.custom import OPERATORS, is_custom
 from graphkey._runtimes.torch.direct import sources
 from graphkey._runtimes.torch.direct.describing import FrameFacts
@@ -33,6 +33,9 @@ def account_for_real_objects(
     facts: FrameFacts, trace: Trace, review: Review, touched: Mapping[int, Any]
 ) -> None:
     _describe_whole(facts, [*review.whole, *(value for value, _ in trace.handed.values())])
+    for value in [*review.whole, *(each.value for each in trace.wrapped)]:
+        if is_tritons(value) and id(value) in facts.reader.first:
+            _add_digest(facts, facts.reader.first[id(value)])
     real = {id(each.variable): each.value for each in trace.wrapped}
     for key, variable in review.used.items():
         for value in [real[key]] if key in real else objects_of(variable):
@@ -44,7 +47,8 @@ def account_for_real_objects(
 
 def _describe_whole(facts: FrameFacts, values: list[Any]) -> None:
     """One that no fact leads to was made by the trace, or is found by describing another."""
-    waiting = {id(each): each for each in values if not looking.is_a(each, _DESCRIBED_APART)}
+    plain = (each for each in values if not looking.is_a(each, _DESCRIBED_APART))
+    waiting = {id(each): each for each in plain if not is_tritons(each)}
     while found := [key for key in waiting if key in facts.reader.first]:
         for key in found:
             if not facts.is_a_registry(waiting.pop(key)):

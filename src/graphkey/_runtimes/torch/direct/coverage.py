@@ -22,6 +22,7 @@ class Cover(enum.Enum):
     AGAIN = "the call is made again, and has to give the same"
     ADDRESS = "the number may only be compared with others like it, and may not leave the trace"
     MODES = "the global modes, which are among a candidate's conditions"
+    TORCHS = "it runs a function on Dynamo's own state, which has to be one of torch's"
     GRAPH = "it ends up in the graph, whose inputs are described"
 
 
@@ -159,9 +160,12 @@ KINDS = {
     ),
     **_each(
         """CondHigherOrder WhileLoopHigherOrder CheckpointHigherOrder WrapHigherOrder
-        AutogradFunctionApply""",
+        AutogradFunctionApply FlexAttentionHigherOrder""",
         _SUBGRAPH,
     ),
+    **_each("Stream CudaStream StreamContext Event", _each(_EVERY, Cover.GRAPH)),
+    "TritonKernel": _each(_EVERY, Cover.GRAPH),  # which has a fact with a digest of all it reads
+    "Comptime": _each("attribute call size comparison constant", Cover.TORCHS),
 }
 
 # Python's own functions, by their modules and names. A method of a built-in type reads nothing but
@@ -198,7 +202,7 @@ TORCH_FUNCTIONS = {
         guard_size_oblivious guard_scalar statically_known_true statically_known_false sym_and
         sym_or has_static_value has_free_unbacked_symbols _has_torch_function
         _has_torch_function_unary _has_torch_function_variadic handle_torch_function _dispatch_keys
-        _is_fake_tensor _group_tensors_by_device_and_dtype""",
+        _is_fake_tensor _group_tensors_by_device_and_dtype current_stream stream""",
         Cover.GRAPH,
     ),
     **_each(
@@ -215,7 +219,7 @@ TORCH_FUNCTIONS = {
         get_autocast_dtype get_autocast_gpu_dtype get_default_dtype is_autocast_cache_enabled
         is_autocast_cpu_enabled is_autocast_enabled _get_privateuse1_backend_name current_device
         _is_checkpoint_valid current_device_index current_accelerator is_initialized get_rank
-        get_world_size get_overwrite_module_params_on_conversion""",
+        get_world_size get_overwrite_module_params_on_conversion get_device_properties""",
         Cover.AGAIN,
     ),
 }

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
+from graphkey._identity import looking
 from graphkey._identity.facts import ROOT, Failed, keys_of
 from graphkey._identity.opening import Opening
 from graphkey._runtimes.torch.custom import OPERATORS
-from graphkey._runtimes.torch.direct.reading import Reader, is_told_by_its_text
+from graphkey._runtimes.torch.direct.reading import Reader, is_a_card, is_told_by_its_text
 from graphkey._runtimes.torch.direct.texts import Texts
 from graphkey.plugin import Cause, UncacheableError
 from graphkey.plugin.code import with_inner
@@ -108,13 +109,16 @@ class FrameFacts(Opening):
         return False
 
     def is_told(self, value: Any) -> bool:
-        if super().is_told(value) or issubclass(type(value), torch.Tensor):
+        if super().is_told(value) or issubclass(type(value), (torch.Tensor, torch.Stream)):
             return True
-        return is_told_by_its_text(value) or self.is_told_by_its_name(value)
+        return is_a_card(value) or is_told_by_its_text(value) or self.is_told_by_its_name(value)
 
     def is_told_by_its_name(self, value: Any) -> bool:
         # An operator gains an attribute for each of its overloads as that is first asked for.
-        return issubclass(type(value), (*OPERATORS, torch._ops.HigherOrderOperator))
+        is_an_operator = issubclass(type(value), (*OPERATORS, torch._ops.HigherOrderOperator))
+        # A kernel keeps its compiles. It has a fact with a digest of all that it reads.
+        is_a_kernel = looking.name_of(type(value))[0].startswith("triton.runtime.")
+        return is_an_operator or is_a_kernel
 
 
 def _torchs_registries() -> list[Any]:

@@ -237,6 +237,8 @@ class Gathering:
         return next(found, None) or self.facts.find(function)
 
     def _as_data(self, function: Any, arguments: Any, named: dict[str, Any]) -> list[Any]:
+        if str(getattr(function, "__module__", "")).startswith("torch"):  # it takes a device's name
+            arguments = [self._named(each) for each in arguments]
         for value in (*arguments, *named.values()):
             if type(value) is str:
                 self.facts.texts.checked(value)
@@ -245,6 +247,12 @@ class Gathering:
                     f"its call of `{function.__name__}` cannot be made again", Cause.STEP
                 )
         return [list(arguments), dict(named)]
+
+    def _named(self, value: Any) -> Any:
+        if type(value) is not torch.device:
+            return value
+        self.facts.texts.add([str(value)])
+        return str(value)
 
     def _check_all_was_found(self) -> None:
         facts = self.facts

@@ -11,7 +11,7 @@ import torch
 
 from graphkey._core.process import ProcessCache
 from graphkey._core.start import look_up
-from graphkey._runtimes.torch import context, machine, operators
+from graphkey._runtimes.torch import context, machine, modes, operators
 from graphkey._runtimes.torch.direct import hook, imports
 from graphkey._runtimes.torch.inductor import hook as inductors_hook
 from graphkey._runtimes.torch.inductor import tuning
@@ -39,6 +39,7 @@ _ALIGN = "from torch._inductor.{} import _align as align\n"  # and its code gene
 _DEFINED_BY_INDUCTOR = re.compile(
     r"torch\.ops\.(inductor\.(?!_alloc_from_pool)|prims\.inductor|_quantized\.)|inductor_ops\.\w+\("
 )
+_ORDER = "option attention order"
 _GONE = Reason("graph", "its graph has no entry for this machine and compiler")
 
 
@@ -50,6 +51,7 @@ class Graph(NamedTuple):
     autograd: str  # PyTorch's key for its result, inside the entry
     brought: dict[str, str]
     portable: bool
+    has_attention: bool  # on a GPU
 
 
 def graph_of(job: Any, options: dict[str, str], guards: str) -> Graph:
@@ -57,13 +59,20 @@ def graph_of(job: Any, options: dict[str, str], guards: str) -> Graph:
     own = {n: text for n, text in job.key.components.items() if not n.startswith("target ")}
     differing = {n: own.get(n) for n in {**options, **own} if own.get(n) != options.get(n)}
     del differing["namespace"]
+    has_reordered = differing.pop(_ORDER, None) is not None
+    names = (getattr(node.target, "__name__", "") for node in job.call.nodes())
+    names_attention = any("attention" in name and "flex" not in name for name in names)
+    has_attention = has_reordered or (names_attention and "cuda" in own["devices"])
     texts = {name: text for name, text in differing.items() if text is not None}
     if lost := texts.items() - without_free_text(texts).items():
         raise UncacheableError(
             f"its {min(lost)[0]} is another while its graph is compiled", Cause.STATE
         )
     portable = "target baseline" in job.key.components
-    return Graph(differing, guards, job.artifact.autograd_key, job.artifact.brought, portable)
+    artifact = job.artifact
+    return Graph(
+        differing, guards, artifact.autograd_key, artifact.brought, portable, has_attention
+    )
 
 
 def load_graph(graph: Graph, options: dict[str, str], subject: Subject, cache: ProcessCache) -> Any:
@@ -111,6 +120,9 @@ class _StoredGraph(IndexedJob[Callable[..., Any]]):
 
     def cheap_key(self) -> Key:
         merged = self._options | self._graph.key
+        if self._graph.has_attention:
+            modes.settle_attention_order()
+            merged |= {_ORDER: modes.attention_order()}
         components = {name: text for name, text in merged.items() if text is not None}
         portable = self._graph.portable and self.cache.settings.target == "portable"
         self._key = Key(

@@ -70,8 +70,11 @@ class Reader(facts.Reader):
             return f"operator {value}"
         if issubclass(kind, torch._ops.HigherOrderOperator):
             return f"operator {value.name()}"
-        if issubclass(kind, torch.Stream):  # Dynamo's guard tells it from the others that it knows
-            return f"a stream of {value.device}"
+        if issubclass(kind, torch.Stream):
+            return f"stream {value.stream_id} of {value.device}"
+        if is_a_card(value):  # without what tells it from another of its model
+            told = re.sub(r", (uuid|pci_\w+)=[^,)]*", "", repr(value))
+            return f"a card {facts.digest(told)}"
         if is_told_by_its_text(value):
             return f"a {kind.__qualname__} {facts.digest(repr(value))}"
         return super().describe(value)
@@ -106,6 +109,10 @@ class Reader(facts.Reader):
             )
             dtype = str(tensor.dtype).removeprefix("torch.")
         return Text(f"{dtype}[{','.join(sizes)}] {' '.join(map(str, parts))}")
+
+
+def is_a_card(value: Any) -> bool:
+    return looking.name_of(type(value))[1] == "_CudaDeviceProperties"
 
 
 def is_told_by_its_text(value: Any) -> bool:

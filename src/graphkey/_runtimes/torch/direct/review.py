@@ -10,7 +10,7 @@ import torch
 from torch._dynamo.variables import torch as torch_variables
 
 from graphkey._identity import looking
-from graphkey._runtimes.torch.content import LITERALS, is_foreign
+from graphkey._runtimes.torch.content import LITERALS, is_foreign, is_trusted_file
 from graphkey._runtimes.torch.custom import OPERATORS
 from graphkey._runtimes.torch.direct import coverage
 from graphkey._runtimes.torch.direct.coverage import Cover
@@ -80,6 +80,8 @@ class Review:
             self._review_call(step)
         elif cover is Cover.WHOLE and (operation == "text" or variable.is_python_constant()):
             self.whole += objects_of(variable)
+        elif cover is Cover.TORCHS and operation == "call":
+            self._check_is_torchs(step.given[0][0])
         elif cover is Cover.ORDER and name not in coverage.ORDER_BLIND and not _is_blind(step):
             self.ordered[id(variable)] = variable
         if cover is Cover.KEY and (operation == "look-up" or name in coverage.LOOK_UPS):
@@ -91,6 +93,11 @@ class Review:
             self._handed(str(name), [variable, *step.given[1], *step.given[2].values()])
         elif operation in ("arithmetic", "text"):
             self._check_addresses([variable, *step.given], step.method)
+
+    def _check_is_torchs(self, function: Any) -> None:
+        code = realized(function).get_code()
+        if not is_trusted_file(code.co_filename):
+            raise UncacheableError(f"`{code.co_name}` takes part in Dynamo's work", Cause.STEP)
 
     def _looked_up(self, variable: Any, name: str) -> None:
         self.names.add(name)

@@ -17,7 +17,9 @@ from graphkey._runtimes.torch.release import source_digest
 from graphkey.plugin import Cause, UncacheableError
 
 # PyTorch caches no graph that has one of these, though their arguments tell all that they do.
-_TOLD_BY_THEIR_ARGUMENTS = frozenset({"cond", "while_loop", "autograd_function_apply"})
+_TOLD_BY_THEIR_ARGUMENTS = frozenset(
+    {"cond", "while_loop", "autograd_function_apply", "control_deps"}
+)
 _FUNCTIONS_TOLD_LIKEWISE = frozenset(
     f"torch.{name}"
     for name in """amp.autocast_mode._enter_autocast amp.autocast_mode._exit_autocast
