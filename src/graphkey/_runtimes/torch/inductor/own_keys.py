@@ -20,6 +20,7 @@ from graphkey.plugin import Cause, UncacheableError
 _TOLD_BY_THEIR_ARGUMENTS = frozenset(
     {"cond", "while_loop", "autograd_function_apply", "control_deps"}
 )
+_BY_INDEX = "get_external_object_by_index"
 _FUNCTIONS_TOLD_LIKEWISE = frozenset(
     f"torch.{name}"
     for name in """amp.autocast_mode._enter_autocast amp.autocast_mode._exit_autocast
@@ -122,6 +123,9 @@ def is_cacheable(original: Any, operator: Any) -> bool:
 def check_node(original: Any, node: Any) -> None:
     if node.op == "call_method" and getattr(node.args[0], "meta", {}).get(HAD_A_VALUE):
         return  # by that value, PyTorch tells a tensor's method
+    is_a_stream = isinstance(node.meta.get("example_value"), torch.Stream | torch.Event)
+    if thread.keying and is_a_stream and getattr(node.target, "__name__", "") == _BY_INDEX:
+        return  # the frame's bytecode puts it where the graph takes it from, at each call
     name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
     if not (thread.keying and node.op == "call_function" and name in _FUNCTIONS_TOLD_LIKEWISE):
         original(node)
