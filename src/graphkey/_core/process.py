@@ -15,8 +15,10 @@ from graphkey._base.interruptions import interruptible
 from graphkey._base.program import program_name
 from graphkey._base.settings import Settings
 from graphkey._core.key import Key
+from graphkey._identity.remembering import memories
 from graphkey._remote.uploads import FOLDER as UNSENT
 from graphkey._store.entries import Entry, Store
+from graphkey._store.hints import WORKED_OUT
 from graphkey._store.manifest import INDEX
 from graphkey._store.orders import FOLDER as ORDERS
 from graphkey._store.programs import ProgramList
@@ -30,6 +32,17 @@ if TYPE_CHECKING:
 _MOST_CANDIDATES = 64
 # A hit is noted again once it is this old, or once so many other candidates have been hit.
 _RENEWAL_SECONDS, _SAFE_PLACES = 24 * 3600, _MOST_CANDIDATES // 4
+
+
+class _Memory:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def get(self, subject: str) -> Any:
+        return self._store.hints.get(WORKED_OUT, subject)
+
+    def put(self, subject: str, value: Any) -> None:
+        self._store.hints.put(WORKED_OUT, subject, value)
 
 
 class ProcessCache:
@@ -56,6 +69,7 @@ class ProcessCache:
         """Raises StoreUnusable. Each start asks, as the folder can change hands at any time."""
         self._store = None
         self._store = store = Store.open(self.settings)
+        memories[:] = [_Memory(store)] if self.settings.memo else []
         return store
 
     @property

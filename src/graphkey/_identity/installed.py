@@ -10,6 +10,7 @@ import sys
 from blake3 import blake3
 
 from graphkey._base.digest import file_digest
+from graphkey._identity import remembering
 
 _LARGE_SUFFIXES = (".so", ".bc", ".pyd", ".dylib")
 _IN_AN_ENVIRONMENT = r"/lib(64)?/python3[.\dt]*/(site|dist)-packages$"
@@ -21,18 +22,28 @@ def package_digest(root: str, suffixes: tuple[str, ...], skipped: tuple[str, ...
 
     It covers the files with these endings, outside the folders whose names are `skipped`.
     """
-    hasher = blake3()
+    paths = []
     for folder, inner, names in os.walk(root):
         inner[:] = sorted(set(inner) - {"__pycache__", *skipped})
-        for name in sorted(name for name in names if name.endswith(suffixes)):
-            path = os.path.join(folder, name)
-            hasher.update(os.fsencode(path[len(root) :]))
-            if name.endswith(_LARGE_SUFFIXES):
-                hasher.update(file_digest(path).encode())
-                continue
-            with open(path, "rb", buffering=0) as file:
-                hasher.update(file.read())
+        paths += [folder + os.sep + name for name in sorted(names) if name.endswith(suffixes)]
+    return str(remembering.of_files(f"package {root}", paths, lambda: _digest_of(root, paths)))
+
+
+def _digest_of(root: str, paths: list[str]) -> str:
+    hasher = blake3()
+    for path in paths:
+        hasher.update(os.fsencode(os.path.normpath(path)[len(os.path.normpath(root)) :]))
+        if path.endswith(_LARGE_SUFFIXES):
+            hasher.update(file_digest(path).encode())
+            continue
+        with open(path, "rb", buffering=0) as file:
+            hasher.update(file.read())
     return hasher.hexdigest()
+
+
+def program_file_digest(path: str) -> str:
+    """Of a large file that seldom changes, such as a compiler."""
+    return str(remembering.of_files("file", [path], lambda: file_digest(path)))
 
 
 def is_installed(path: str) -> bool:

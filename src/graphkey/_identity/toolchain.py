@@ -7,8 +7,9 @@ import shutil
 import subprocess
 
 from graphkey._base.blob import Stamp
-from graphkey._base.digest import file_digest, hex_digest
+from graphkey._base.digest import hex_digest
 from graphkey._base.errors import Cause, GraphkeyError, UncacheableError, one_line
+from graphkey._identity.installed import program_file_digest
 
 # GCC and Clang print the commands that they would run, with all that a wrapper has added. With
 # `-save-temps` the files between those have fixed names.
@@ -100,7 +101,7 @@ def program_digest(program: str) -> str | None:
 
 @functools.lru_cache(maxsize=32)
 def _digest(path: str, stamp: Stamp) -> str:
-    return file_digest(path)
+    return program_file_digest(path)
 
 
 def _word(word: str) -> str:

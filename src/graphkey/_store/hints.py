@@ -65,6 +65,8 @@ GONE = Kind("gone", str, lasting=True)
 EVICTED = Kind("evicted", lambda held: Eviction(*held), lasting=True)
 # By a model's architecture, name or digest: the keys of its entries, or of its pieces.
 RELATED = Kind[list[str]]("related", list, lasting=True)
+# By the paths and stamps of installed files: what their content gave.
+WORKED_OUT = Kind[Any]("memos", lambda held: held)
 # By remote and activity: when it last failed.
 RESTING = Kind("resting", float)
 

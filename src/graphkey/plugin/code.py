@@ -6,10 +6,17 @@ from graphkey._core.key import NO_TOOLCHAIN
 from graphkey._identity import looking
 from graphkey._identity.code import Use, cell_values, code_digest, is_pythons_file, with_inner
 from graphkey._identity.holders import Change
-from graphkey._identity.installed import c_library, is_installed, package_digest, python_abi
+from graphkey._identity.installed import (
+    c_library,
+    is_installed,
+    package_digest,
+    program_file_digest,
+    python_abi,
+)
 from graphkey._identity.library import Library
 from graphkey._identity.packaged import is_packaged
 from graphkey._identity.reach import NATIVE_FUNCTIONS, Opened, Reach
+from graphkey._identity.remembering import of_files
 from graphkey._identity.runtime import Runtime
 from graphkey._identity.sources import loaded_source
 from graphkey._identity.toolchain import commands_in, program_digest, said, toolchain
@@ -33,8 +40,10 @@ __all__ = [
     "is_pythons_file",
     "loaded_source",
     "looking",
+    "of_files",
     "package_digest",
     "program_digest",
+    "program_file_digest",
     "python_abi",
     "said",
     "toolchain",

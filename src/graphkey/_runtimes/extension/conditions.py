@@ -13,7 +13,7 @@ from graphkey._runtimes.extension.machine import Machine
 from graphkey._runtimes.extension.notes import Notes
 from graphkey._runtimes.extension.preprocessing import Preprocessed
 from graphkey.plugin import Conditions, Reason, UncacheableError, Unsavable, hex_digest
-from graphkey.plugin.code import OTHER_COMPILER
+from graphkey.plugin.code import OTHER_COMPILER, is_installed
 
 _NEW = "is new, and may be found in place of another"
 _OTHER_FILES = Reason("headers", "a folder in which it asks for headers has other files")
@@ -76,21 +76,25 @@ def why_not(old: Conditions, machine: Machine) -> Reason | None:
         return Reason("headers", "a variable adds other folders to the search for its headers")
     if old["folders"] not in (None, _folders_digest(machine)):
         return Reason("options", "its code has the name of a folder, which is another here")
-    with machine.hashing_meanwhile(_here(old["libraries"], machine)):
-        changed = _changed(old["headers"], machine)
-        doubt, state = (None, "") if changed else _doubt(old, machine)
+    # A project's own files are often young, or are written anew at each start.
+    steady = [
+        path for path in files_of(old, machine) if path in machine.installed or is_installed(path)
+    ]
+    machine.hash_together(steady)
+    changed = _changed(old["headers"], machine)
+    doubt, state = (None, "") if changed else _doubt(old, machine)
     if reason := changed or _changed(old["libraries"], machine) or _other_library(old, machine):
         return reason
     return None if doubt is None or _preprocessor_agrees(old, machine, state) else doubt
 
 
 def _changed(described: dict[str, list[object]], machine: Machine) -> Reason | None:
-    for written, (expected, is_installed) in described.items():
+    for written, (expected, was_installed) in described.items():
         path = machine.places.here(written)
         if (found := path and machine.digest(path)) == expected:
             continue
         # A machine with no compiler need not have what comes with one. It could build nothing else.
-        if found or machine.can_build or not is_installed:
+        if found or machine.can_build or not was_installed:
             return Reason(
                 "headers", f"{_name(path or written)} {'changed' if found else 'is gone'}"
             )

@@ -1,9 +1,8 @@
 """One build as this machine sees it now. Each answer is worked out once, when first needed."""
 
-import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from blake3 import blake3
@@ -13,6 +12,7 @@ from graphkey._runtimes.extension.places import Installed, Places
 from graphkey._runtimes.extension.plan import Command
 from graphkey._runtimes.extension.preprocessing import Preprocessed, preprocess
 from graphkey.plugin import GraphkeyError, file_digest, hex_digest, spare, usable_cores
+from graphkey.plugin.code import of_files
 
 T = TypeVar("T")
 _LIBRARY = re.compile(r"\.(a|so[.\d]*)$")
@@ -35,7 +35,7 @@ class Machine:
         self.compiles = [each for each in commands if each.is_a_compile]
         self.links = [each for each in commands if not each.is_a_compile]
         self.outputs = [each.output for each in commands]
-        self.digest = functools.cache(digest_of)
+        self._digests: dict[str, str | None] = {}
 
     @functools.cached_property
     def drivers(self) -> dict[Command, Driver]:
@@ -80,13 +80,15 @@ class Machine:
         parts = command.arguments, self.places.build, self.drivers[command].identity, outputs, files
         return hex_digest(ascii(parts).encode())
 
-    @contextlib.contextmanager
-    def hashing_meanwhile(self, paths: list[str]) -> Iterator[None]:
-        """Libraries are large, and hashing them does not hold the GIL."""
-        thread = spare(lambda: [*map(self.digest, paths)], "graphkey-hash")
-        yield
-        if thread:
-            thread.join()
+    def digest(self, path: str) -> str | None:
+        if path not in self._digests:
+            self._digests[path] = digest_of(path)
+        return self._digests[path]
+
+    def hash_together(self, paths: list[str]) -> None:
+        """Thousands of headers and a few large libraries, which seldom change."""
+        digests = of_files("headers", paths, lambda: [*map(digest_of, paths)])
+        self._digests = dict(zip(paths, digests, strict=True)) | self._digests
 
 
 def side_by_side(work: Callable[[Command], T], commands: list[Command]) -> dict[Command, T]:

@@ -22,10 +22,11 @@ from graphkey._base.hardware import BASELINE, check_baseline
 from graphkey._base.units import parse_flag
 from graphkey._runtimes.torch.content import is_foreign
 from graphkey._runtimes.torch.extensions import extension_digest
-from graphkey.plugin import Cause, UncacheableError, environment, option_text
+from graphkey.plugin import Cause, UncacheableError, environment, option_text, replaced
 
 ON_BASELINE = {"cpp.march": BASELINE, "cpp.simdlen": 256, "cpp.dynamic_threads": True}
 _FIRST_TORCH_WITH_A_BASELINE = "2.13"
+_READS_MARKS = "get_assignments_with_compile_ignored_comments"
 _MODULES = {
     "": "torch._inductor.config",
     "comms.": "torch._inductor.config_comms",
@@ -179,7 +180,9 @@ def _as_first_imported(module: Any, variables: object) -> dict[str, Any]:
     copy = sys.modules[name] = types.ModuleType(name)
     vars(copy).update(__file__=module.__file__, __package__=module.__package__)
     try:
-        exec(module.__spec__.loader.get_code(module.__name__), vars(copy))
+        # That would read the source word by word, for marks which a copy does not need.
+        with replaced(torch.utils._config_module, _READS_MARKS, lambda _: set()):
+            exec(module.__spec__.loader.get_code(module.__name__), vars(copy))
         return {setting: getattr(copy, setting) for setting in _names_in(copy)}
     finally:
         del sys.modules[name]

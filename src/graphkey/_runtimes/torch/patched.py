@@ -46,7 +46,9 @@ def _kernel_tables(*overloads: dict[str, Any]) -> list[dict[Any, Any]]:
 
 
 def _has_foreign_code(*tables: dict[Any, Any]) -> bool:
-    return any(is_added(kernel, kernel) for table in tables for kernel in list(table.values()))
+    meta = torch._C.DispatchKey.Meta
+    kernels = (kernel for table in tables for key, kernel in list(table.items()) if key != meta)
+    return any(is_added(kernel, kernel) for kernel in kernels)
 
 
 @functools.lru_cache(maxsize=1)

@@ -10,8 +10,8 @@ import triton
 from triton import knobs
 
 from graphkey._runtimes.triton.library import FOLDER
-from graphkey.plugin import Cause, Stamp, UncacheableError, environment, file_digest, option_text
-from graphkey.plugin.code import package_digest
+from graphkey.plugin import Cause, Stamp, UncacheableError, environment, option_text
+from graphkey.plugin.code import package_digest, program_file_digest
 
 _SUFFIXES = (".py", ".c", ".h", ".bc", ".ll", "libtriton.so", "libtriton.pyd")
 _NOT_FOR_NVIDIA = ("amd", "cupti", "cupti-blackwell", "profiler", "tools")
@@ -84,4 +84,4 @@ def file_text(path: str) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _file_text(path: str, stamp: Stamp) -> str:
-    return f"file {file_digest(path)}"
+    return f"file {program_file_digest(path)}"

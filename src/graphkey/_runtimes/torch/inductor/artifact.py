@@ -1,6 +1,7 @@
 """An entry's files, as the little cache of Inductor's that they are."""
 
 import contextlib
+import json
 import os
 import pickle
 import threading
@@ -14,6 +15,7 @@ from graphkey._runtimes.torch.inductor.scrubbing import scrubbed_library, scrubb
 from graphkey.plugin import Cause, Entry, Mismatch, Reason, UncacheableError, hex_digest
 
 GRAPH, AUTOGRAD, KERNEL, TUNING = "graph", "autograd", "kernel", "tuning"
+_NOTES = "notes.json"
 REPLACED = Reason("replaced", "its entry was replaced while it was read")
 
 
@@ -39,6 +41,7 @@ class Artifact:
         self.keep: weakref.WeakMethod[Callable[[], None]] | None = None  # stores what was added
         self.refusal = ""  # why Inductor would not cache a graph
         self.added: dict[str, bytes | str] = {}  # each pickle, and the path of each other file
+        self.notes: dict[str, str] = {}  # what its compile has worked out, and a load need not
         self._held: dict[str, bytes | str] = {}
 
     def fill_from(self, entry: Entry) -> None:
@@ -79,6 +82,12 @@ class Artifact:
         path = self._held.get(name)
         return path if isinstance(path, str) and os.path.exists(path) else None
 
+    def note(self, name: str) -> str | None:
+        if not self.notes and (path := self.file(_NOTES)):
+            with contextlib.suppress(OSError):
+                self.notes = json.loads(Path(path).read_bytes())
+        return self.notes.get(name)
+
     def files(self, kind: str) -> dict[str, str]:
         return {n: p for n, p in self._held.items() if n.startswith(kind) and isinstance(p, str)}
 
@@ -89,6 +98,8 @@ class Artifact:
                 "its tensors are all on GPUs, but it has code for this CPU", Cause.HARDWARE
             )
         added, self.added = self.added, {}
+        if self.notes and _NOTES not in self._held:
+            (folder / _NOTES).write_text(json.dumps(self.notes), "ascii")
         for name, content in added.items():
             if isinstance(content, bytes):
                 self._held[name], data = content, scrubbed_pickle(content)

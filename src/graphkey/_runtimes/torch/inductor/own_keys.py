@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -132,7 +133,22 @@ def check_node(original: Any, node: Any) -> None:
 
 
 def torch_key(original: Any) -> bytes:
-    return source_digest().encode() if thread.keying else original()  # which takes thrice as long
+    if thread.keying:
+        return source_digest().encode()
+    return bytes.fromhex(_kept("torch", lambda: original().hex()))
+
+
+def triton_hash(original: Any) -> str:
+    return _kept("triton", original)
+
+
+def _kept(name: str, work_out: Callable[[], str]) -> str:
+    """A digest of a whole package, which names the files of a tuning. An entry's key has that."""
+    if (artifact := thread.artifact) is None:
+        return work_out()
+    if (known := artifact.note(name)) is None:
+        known = artifact.notes[name] = work_out()
+    return known
 
 
 def _nodes_in(module: Any) -> list[Any]:
