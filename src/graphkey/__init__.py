@@ -72,6 +72,7 @@ _MODULES = {
     "dot": "_tools.dot",
     "fingerprint": "_models.caching.fingerprint",
     "install": "_hooks.finder",
+    "load_ipython_extension": "_hooks.notebook",
     "partition": "_models.pieces.partitions",
     "subscribe": "_core.events",
 }

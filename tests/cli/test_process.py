@@ -104,5 +104,7 @@ def test_the_result_on_a_terminal_counts_the_programs_children(launch, cache_dir
     process.wait()
     time.sleep(0.1)
     results = [line for line in os.read(terminal, 9999).splitlines() if b"saved" in line]
-    assert results == [b"graphkey: 0 hits, 0 misses, 2 bypasses; saved 0 ms; bypassed: odd"]
+    assert results == [
+        b"graphkey: 0 hits, 0 misses, 2 bypasses; saved 0 ms against no cache; bypassed: odd"
+    ]
     assert list(cache_dir.glob("*/staging/*")) == []

@@ -57,10 +57,10 @@ def on_a_terminal(folder, *flags, seconds=60):
 def test_a_miss_shows_what_is_compiled_and_a_hit_only_its_result(tmp_path):
     assert on_a_terminal(tmp_path) == [
         "graphkey: compiling slow\\x1b[2J (toy) for T",
-        "graphkey: 0 hits, 1 miss, 1 bypass; saved T; bypassed: odd",
+        "graphkey: 0 hits, 1 miss, 1 bypass; saved T against no cache; bypassed: odd",
     ]
     assert on_a_terminal(tmp_path) == [
-        "graphkey: 1 hit, 0 misses, 1 bypass; saved T; bypassed: odd"
+        "graphkey: 1 hit, 0 misses, 1 bypass; saved T against no cache; bypassed: odd"
     ]
 
 

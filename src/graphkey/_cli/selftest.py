@@ -7,7 +7,7 @@ import click
 
 from graphkey._base.errors import UsageError
 from graphkey._base.hardware import cpu
-from graphkey._cli.output import json_flag, say, say_json, say_table, working
+from graphkey._cli.output import json_flag, say, say_json, say_table
 from graphkey._version import __version__
 
 
@@ -23,8 +23,7 @@ def selftest(names: tuple[str, ...], programs: bool, as_json: bool) -> int:
         raise UsageError("selftest needs numpy. Install it.")
     from graphkey._selftest.selftest import CHECKS, selftest
 
-    with working("Testing") as update:
-        checks, skipped = selftest(names, lambda name: update(f"Testing {name}"), whole=programs)
+    checks, skipped = selftest(names, lambda step: say(f"testing {step}", err=True), whole=programs)
     system = f"Python {platform.python_version()}, {platform.platform()}, {cpu()['cpu']}"
     if as_json:
         say_json({"version": __version__, "system": system, "checks": checks, "skipped": skipped})

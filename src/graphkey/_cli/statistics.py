@@ -63,7 +63,7 @@ def say_stats(found: Stats) -> None:
             *((f"  {_MISSES.get(why, why)}", n) for why, n in found.miss_reasons.items()),
             ("bypasses", found.bypasses),
             *((f"  {_BYPASSES.get(why, why)}", n) for why, n in found.bypass_reasons.items()),
-            ("time saved", format_seconds(found.seconds_saved)),
+            ("time saved", f"{format_seconds(found.seconds_saved)}, against no cache at all"),
             ("time lost", format_seconds(found.seconds_lost)),
         ]
     )
@@ -92,12 +92,16 @@ def prometheus_text(found: Stats) -> str:
         ("hits_total", "Starts that were hits.", [({}, found.hits)]),
         ("misses_total", "Starts that compiled.", _by_reason(found.miss_reasons)),
         ("bypasses_total", "Starts that went around the cache.", _by_reason(found.bypass_reasons)),
-        ("saved_seconds_total", "Time that hits saved.", [({}, found.seconds_saved)]),
+        (
+            "saved_seconds_total",
+            "Time that hits saved, against no cache at all.",
+            [({}, found.seconds_saved)],
+        ),
         ("lost_seconds_total", "Time that the cache added.", [({}, found.seconds_lost)]),
         ("model_starts_total", "Starts of each model.", [s for m in models for s in _outcomes(*m)]),
         (
             "model_saved_seconds_total",
-            "Time saved on each model.",
+            "Time saved on each model, against no cache at all.",
             [(a, m.seconds_saved) for a, m in models],
         ),
     ]

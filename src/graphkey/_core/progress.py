@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from graphkey._base import log
 from graphkey._base.settings import RUN_PROGRESS
@@ -26,11 +26,13 @@ class _Progress:
 
 
 _progress = _Progress()
+shown_by: list[Callable[[str], None]] = []  # in place of the terminal
 
 
 @contextlib.contextmanager
 def compiling(subject: Subject) -> Iterator[None]:
-    if not (os.environ.get(RUN_PROGRESS) and _progress.speaking.acquire(blocking=False)):
+    is_wanted = shown_by or os.environ.get(RUN_PROGRESS)
+    if not (is_wanted and _progress.speaking.acquire(blocking=False)):
         yield
         return
     began = time.monotonic()
@@ -41,7 +43,8 @@ def compiling(subject: Subject) -> Iterator[None]:
         while not ended.wait(due - time.monotonic()):
             seconds = format_seconds(max(1, round(time.monotonic() - began)))
             earlier = f", after {counted(_progress.done, 'other')}" if _progress.done else ""
-            log.show(f"compiling {subject.name} ({subject.backend}) for {seconds}{earlier}")
+            show = shown_by[0] if shown_by else log.show
+            show(f"compiling {subject.name} ({subject.backend}) for {seconds}{earlier}")
             due = time.monotonic() + _LATER_SECONDS
 
     try:

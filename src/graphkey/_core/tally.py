@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from graphkey._base import log
@@ -20,10 +21,13 @@ Line = dict[str, Any]
 _MOST_NAMES = 3
 _MOST_KEPT = 100_000
 _own: list[Line] = []
+listeners: list[Callable[[Line], None]] = []
 
 
 def tell(line: Line) -> None:
     """Of a start, or of a function that was traced."""
+    for listener in listeners:
+        listener(line)
     teller, _, _ = os.environ.get(RUN_TALLY, "").partition("-")
     if teller == str(os.getpid()):
         _own.extend([line] if len(_own) < _MOST_KEPT else [])
@@ -62,7 +66,7 @@ def result(lines: list[Line]) -> str:
         "bypassed": having("bypass", "model"),
         "not cached": sorted(having("unhooked", "backend")),
     }
-    parts = [outcomes(counts, always=("hit", "miss", "bypass")), f"saved {saved}"]
+    parts = [outcomes(counts, always=("hit", "miss", "bypass")), f"saved {saved} against no cache"]
     parts += [f"{what}: {_some(names)}" for what, names in named.items() if names]
     return "; ".join(parts)
 

@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -27,6 +27,7 @@ _BUILT_IN = {
     "tvm_ffi.cpp.extension": "graphkey._runtimes.extension.hook:for_tvm_ffi",
     "flashinfer.jit.core": "graphkey._runtimes.extension.hook:for_flashinfer",
 }
+_LARGE = ("jax", "numba", "torch", "torch._dynamo")
 # These make their sessions in native code, out of reach. Each has what to do instead.
 _UNHOOKABLE = {
     "onnxruntime_genai": "Optimize the model once with `graphkey compile MODEL -o DIR --option "
@@ -151,6 +152,14 @@ def _hook(name: str, target: "str | None") -> None:
     return None
 
 
+def _as_an_import(execute: "Callable[[], None]") -> None:
+    try:
+        from graphkey._hooks.collector import importing
+    except (ImportError, SyntaxError):  # this Python lacks graphkey
+        importing = None  # type: ignore[assignment]
+    return importing(execute) if importing is not None else execute()
+
+
 class _GraphkeyFinder:
     def __init__(self) -> None:
         self.hooks = dict(_BUILT_IN)
@@ -178,9 +187,14 @@ class _GraphkeyFinder:
             execute = spec.loader.exec_module
 
             def execute_and_hook(module: "ModuleType") -> None:
-                execute(module)
-                if module.__name__ == name:  # one loader can serve many modules
+                if module.__name__ != name:  # one loader can serve many modules
+                    return execute(module)
+
+                def both() -> None:
+                    execute(module)
                     _hook(name, self.hooks.get(name))
+
+                return _as_an_import(both) if name in _LARGE else both()
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec

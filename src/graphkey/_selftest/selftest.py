@@ -68,8 +68,12 @@ def selftest(
             ]
 
             def run(number: int, device: str, title: str, arguments: list[str]) -> list[Check]:
-                progress(f"{name}: {title}")
-                told = faults(arguments, folder / "programs" / str(number)).items()
+                def tell(stage: str) -> None:
+                    progress(
+                        f"{name} on {device}: {title} ({number + 1} of {len(wanted)}), {stage}"
+                    )
+
+                told = faults(arguments, folder / "programs" / str(number), tell).items()
                 return [Check(name, version, f"{device}: {title}", n, not f, f) for n, f in told]
 
             wanted = [each for each in found.get("programs", ()) if whole or each[0] != "cpu"]

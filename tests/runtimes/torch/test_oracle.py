@@ -41,3 +41,27 @@ def test_no_change_to_what_a_program_reaches_gives_a_stale_start(tmp_path):
     ]
     assert sum(each["changes"] for each in seen) > 300
     assert sum(each["hits"] for each in seen) > 30
+
+
+def crossings(folder, *given):
+    command = "-m", "tests.support.oracle.crossing", folder, *given
+    done = finish(spawn(*command, cwd=ROOT), timeout=3000)
+    assert done.returncode == 0, done.stderr
+    return [*map(json.loads, done.stdout.splitlines())]
+
+
+# Each was stale in 0.5.0.
+KNOWN = [
+    "a decorator for autocast",
+    "keys: 3 in",
+    "activation: str",
+    "union: isinstance(2",
+    "timedelta: V <",
+]
+
+
+@pytest.mark.slow
+def test_no_use_of_any_kind_of_value_gives_a_stale_start(tmp_path):
+    seen = crossings(tmp_path, 0, 1, *KNOWN) + crossings(tmp_path, 0, 24)
+    assert {each["name"]: each["stale"] for each in seen if each["stale"]} == {}
+    assert sum(bool(each["rows"]) for each in seen) > 50
