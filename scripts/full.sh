@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The full tier of tests: every runtime, the slow tests, real models and Numba's own suite. A skip
-# that tests/skips.toml does not list is a failure.
+# The full tier of tests: every runtime, the slow tests, real models, Numba's own suite and cuda.sh.
+# A skip that tests/skips.toml does not list is a failure.
 #
 #     scripts/full.sh [PYTEST ARGUMENTS]       such as --whole-suites
 #     scripts/full.sh --slice=K/N              the README's tests, and part K of N of the rest
@@ -100,4 +100,7 @@ else
   python3 scripts/dev.py test --skips=main "$@" || status=1
 fi
 wait "$others" || status=1
+if [[ $slow ]]; then
+  scripts/cuda.sh || status=1
+fi
 exit "$status"
