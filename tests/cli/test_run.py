@@ -159,9 +159,11 @@ def test_signals_pass_through(flags, handled):
 
 def test_an_existing_sitecustomize_runs_and_nothing_is_imported_needlessly(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("MINE = True")
-    code = "import sys, sitecustomize; print(sitecustomize.MINE, {'onnxruntime', 'graphkey'} & set(sys.modules))"
+    code = """import sys, sitecustomize
+print(sitecustomize.MINE, *sorted(m for m in sys.modules if m.startswith(("onnx", "graphkey"))))"""
     done = cli("run", "--", sys.executable, "-c", code, env={"PYTHONPATH": str(tmp_path)})
-    assert (done.stdout, done.stderr) == ("True set()\n", "")
+    waiting_for_a_runtime = "graphkey graphkey._hooks graphkey._hooks.finder graphkey._version"
+    assert (done.stdout, done.stderr) == (f"True {waiting_for_a_runtime}\n", "")
 
 
 def test_a_python_without_graphkey_runs_uncached_and_says_so(tmp_path):

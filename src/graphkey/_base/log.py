@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sys
 
 from graphkey._base.errors import printable
 
@@ -14,9 +15,8 @@ def info(message: str) -> None:
 
 
 def debug(message: str, error: BaseException) -> None:
-    import logging
-
-    logging.getLogger("graphkey").debug("graphkey: %s", message, exc_info=error)
+    if logging := sys.modules.get("logging"):  # or nobody listens, and an import may fail
+        logging.getLogger("graphkey").debug("graphkey: %s", message, exc_info=error)
 
 
 def warn(message: str) -> None:

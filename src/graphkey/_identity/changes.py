@@ -23,7 +23,7 @@ from graphkey._identity import looking
 from graphkey._identity.holders import ABSENT, CLASS, MODULE, Change, Holder, Holders
 from graphkey._identity.library import Library
 from graphkey._identity.sources import OWN_FOLDER
-from graphkey._identity.unproved import Doubts, is_written_by_its_module
+from graphkey._identity.unproved import Doubts, is_made_empty, is_written_by_its_module
 
 # Python writes these itself.
 _PYTHONS = frozenset(
@@ -41,7 +41,8 @@ class Changes:
         self._holders: Holders = weakref.proxy(_alive[-1])
         self._holders.exclude(sys.modules, sys.path, sys.meta_path, sys.argv)
         self._modules: set[str] = set()
-        self._unproved: list[Holder] = []  # those that were first seen after their import
+        self._seen_late: set[Holder] = set()  # those that were first seen after their import
+        self._unproved: list[Holder] = []  # those of them that have not been held against source
         self._doubts = Doubts(library)
         self._found: dict[Holder, list[Change]] = {}
         self._depth = 0
@@ -145,8 +146,13 @@ class Changes:
             return False  # a package gains each module that is imported
         if self._library.skips(change.place) or self._library.is_state(change):
             return False
-        is_a_cache = change.holder.began_empty and is_written_by_its_module(change)
-        return not is_a_cache or self._library.is_foreign(change.value)
+        return not self._is_in_a_cache(change) or self._library.is_foreign(change.value)
+
+    def _is_in_a_cache(self, change: Change) -> bool:
+        """That is a table which its module fills, and which is empty when its import ends."""
+        is_late_data = change.holder in self._seen_late and not callable(change.value)
+        began_empty = change.holder.began_empty or (is_late_data and is_made_empty(change.holder))
+        return began_empty and is_written_by_its_module(change)
 
     def _is_own_work(self, change: Change) -> bool:
         """A table may well keep the program's functions. A module or a class has no reason to."""
@@ -169,6 +175,7 @@ class Changes:
                 holders += self._holders.add(module, library.opens, library.skips)
         self._holders.watch(holders)
         if not are_fresh:
+            self._seen_late.update(holders)
             self._unproved += holders
 
 

@@ -10,9 +10,12 @@ _OF_A_CLASS = vars(type)
 
 
 def is_a(value: Any, kind: type | tuple[type, ...]) -> bool:
-    if type(kind) is tuple:
-        return any(is_a(value, each) for each in kind)
-    return type.__subclasscheck__(kind, type(value))  # type: ignore[arg-type]
+    if type(kind) is not tuple:
+        return type.__subclasscheck__(kind, type(value))  # type: ignore[arg-type]
+    for each in kind:  # noqa: SIM110  # a generator would take three times as long
+        if is_a(value, each):
+            return True
+    return False
 
 
 def is_a_class(value: Any) -> bool:

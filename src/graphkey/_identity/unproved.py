@@ -10,7 +10,7 @@ from typing import Any
 
 from graphkey._identity import looking
 from graphkey._identity.code import is_pythons_file
-from graphkey._identity.holders import CLASS, MODULE, TABLE, Change
+from graphkey._identity.holders import CLASS, MODULE, TABLE, Change, Holder
 from graphkey._identity.library import Library
 
 _CODE_THAT_IS_NOT_CALLABLE = frozenset(map(id, (classmethod, property, functools.partialmethod)))
@@ -112,6 +112,17 @@ def is_written_by_its_module(change: Change) -> bool:
     is_a_table = change.holder.kind == TABLE
     name = change.holder.place.rpartition(".")[2] if is_a_table else change.key
     return type(name) is str and _writes(source_of(change.holder.module), name, change.holder.kind)
+
+
+def is_made_empty(holder: Holder) -> bool:
+    """Whether it is a table that the source of its module makes with nothing in it."""
+    name = holder.place.rpartition(".")[2]
+    return holder.kind == TABLE and _makes_empty(source_of(holder.module), name)
+
+
+@functools.lru_cache(maxsize=256)
+def _makes_empty(source: str, name: str) -> bool:
+    return bool(re.search(rf"\b{re.escape(name)}(?:: [^=]+)? = (?:{{}}|\[\]|set\(\))\n", source))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -103,7 +103,9 @@ def test_a_jax_that_is_not_supported_runs_as_if_graphkey_were_absent(cache_dir):
         HEAD + "jax.__version__ = '0.4.1'\nimport graphkey; graphkey.install(); print(jnp.sum(x))"
     )
     done = python(code)
-    assert (done.stdout, done.stderr, cache_dir.exists()) == ("28.0\n", "", False)
+    assert (done.stdout, cache_dir.exists()) == ("28.0\n", False)
+    [said] = done.stderr.splitlines()
+    assert said.endswith("graphkey supports jax 0.9 to 0.12, and this is 0.4.1")
 
 
 def test_many_compiles_are_summed_up_on_one_screen_recorded_and_warmed(tmp_path):

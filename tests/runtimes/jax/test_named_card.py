@@ -33,9 +33,8 @@ def test_an_executable_for_a_card_comes_back_byte_for_byte():
     code = """
 from graphkey._runtimes.jax import saving
 compiled = lowered.compile().runtime_executable()
-texts = saving.free_texts(jax._src.compiler.get_compile_options(1, 1))
+texts = [b"site-packages/nvidia"]  # in the folder that JAX gives as xla_gpu_cuda_data_dir
 saved = compiled.serialize()
 stored, places = saving.without(texts, saved)
 print(stored != saved, saving.restored(texts, stored, places) == saved)"""
-    env = NO_CARD | {"XLA_FLAGS": "--xla_gpu_cuda_data_dir=/customers/hunter2"}
-    assert python(COMPILING + code, env=env).stdout == "True True\n"
+    assert python(COMPILING + code, env=NO_CARD).stdout == "True True\n"

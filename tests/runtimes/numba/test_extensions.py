@@ -140,7 +140,9 @@ except ValueError as error: print(traceback.extract_tb(error.__traceback__)[-1].
 """
 
 
-@pytest.mark.parametrize("name", ["/tmp/ipykernel_%d/1234.py", "<ipython-input-%d-0a1b2c>"])
+@pytest.mark.parametrize(
+    "name", ["/tmp/ipykernel_%d/1234.py", "<ipython-input-%d-0a1b2c>", "/tmp/tmpa1b2c3d%d"]
+)
 def test_a_notebooks_cell_hits_in_another_kernel(name):
     printed = [python(NOTEBOOK, name % number).stdout.split() for number in (1, 2)]
     assert printed == [["miss", "True"], ["hit", "True"]]
@@ -251,3 +253,20 @@ def test_a_jitclass_hits_and_its_objects_are_of_this_processs_class(tmp_path):
     assert started(2) == ("[6, True, True, False]", {"miss"})
     assert started(2) == ("[6, True, True, False]", {"hit"})
     assert started(5)[0] == "[15, True, True, False]"
+
+
+def test_a_callee_that_gets_a_literal_hits_and_one_that_cannot_says_why(tmp_path):
+    code = """
+import numba
+chosen = numba.njit(lambda x, first: x if first else -x)
+numba.njit(lambda x: chosen(x, False))(1)
+def refusing():
+    class Inside(Exception): pass
+    def refuse(x):
+        if x < 0: raise Inside
+    return numba.njit(refuse)
+refuse = refusing()
+numba.njit(lambda x: refuse(x))(1)"""
+    seen = [run_events(tmp_path, "-c", code)[1] for _ in "12"]
+    assert [*map(outcomes, seen)] == [["miss", "bypass"], ["hit", "bypass"]]
+    assert "class" in seen[1][1]["reason"]

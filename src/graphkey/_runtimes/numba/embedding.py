@@ -14,11 +14,13 @@ from typing import Any
 from numba.core import serialize
 
 from graphkey._runtimes.numba import classes, history
+from graphkey.plugin import hex_digest
 
 # Follows a pickle's end if that holds a copy of a class, which another process would not recognize.
 HOLDS_A_CLASS = "graphkey: a class by value"
 # A notebook's cell has a file name with a digest of its text, and a number that differs by kernel.
 _CELL = re.compile(r".*[/\\]ipykernel_\d+[/\\](\d+)\.py|<ipython-input-\d+-(\w+)>")
+_TEMPORARY = re.compile(r"tmp[a-z0-9_]{8}(\.py)?")  # as PyTensor writes the functions that it makes
 
 
 def dumps(plain: Any, value: Any) -> Any:
@@ -39,12 +41,16 @@ def portable_name(file: str) -> str:
 
 def file_of_cell(cell: str) -> str:
     """Stored code names this function."""
-    return next((file for file in reversed(linecache.cache) if _cell_in(file) == cell), cell)
+    return next((file for file in reversed([*linecache.cache]) if _cell_in(file) == cell), cell)
 
 
 def _cell_in(file: str) -> str | None:
-    found = _CELL.fullmatch(file)
-    return f"cell {found[1] or found[2]}" if found else None
+    """Generated source in a temporary file is a cell too, and is known by its text."""
+    if found := _CELL.fullmatch(file):
+        return f"cell {found[1] or found[2]}"
+    if _TEMPORARY.fullmatch(os.path.basename(file)) and (lines := linecache.getlines(file)):
+        return f"cell {hex_digest(ascii(lines).encode())}"
+    return None
 
 
 def _portable(file: str) -> Any:

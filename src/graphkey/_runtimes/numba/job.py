@@ -1,5 +1,6 @@
 """One compile of Numba's as a job. Numba itself installs the code."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from numba.core.registry import cpu_target
@@ -18,6 +19,7 @@ from graphkey.plugin import (
     Job,
     Key,
     Manifest,
+    Outcome,
     OwnError,
     Reason,
     Subject,
@@ -40,6 +42,14 @@ class _NumbaJob(Job[Any]):
 
     def differences(self, old: Manifest, new: Key) -> list[Reason]:
         return key.explained(old.key, new.components)
+
+    def summed_up(self, own: Outcome[Any], inner: Sequence[Outcome[Any]]) -> Outcome[Any] | None:
+        """A function is a bypass if a callee is, and only that one's reason says what to change."""
+        bypasses = [each.reason for each in (*inner, own) if each.name == "bypass"]
+        if own.name != "bypass" or bypasses[0] is own.reason:
+            return super().summed_up(own, inner)
+        text = f"{own.reason.text}: {bypasses[0].text}"
+        return own._replace(reason=Reason(bypasses[0].label, text))
 
     def _compile(self, draft: Draft, work: Work) -> Any:
         """Gives the result of the compile. The call's value goes into the draft."""

@@ -8,7 +8,7 @@ import llvmlite
 import numba
 import numpy
 from llvmlite import ir
-from numba.core import base, dispatcher, typing
+from numba.core import base, codegen, dispatcher, typing
 
 from graphkey.plugin.code import Change, Library, Runtime, looking
 
@@ -17,7 +17,7 @@ OWN_FOLDERS = tuple(each.__path__[0] + os.sep for each in (numba, llvmlite, nump
 STATE = frozenset(
     """_code _impl_cache _overload_cache _compiled_overloads _inline_overloads _impl_keys _depth
     _lower_init __abstractmethods__ _abc_impl __doc__ __module__ __dict__ __weakref__
-    __firstlineno__ __static_attributes__""".split()
+    __firstlineno__ __static_attributes__ _literal_type_cache""".split()
 )
 _SKIPPED = {
     "no compile for the CPU uses it": "cuda tests testing scripts",
@@ -36,6 +36,8 @@ _OF_EXTENSIONS = re.compile(
 _WORKING = (
     base.BaseContext,
     typing.BaseContext,
+    codegen.CodeLibrary,
+    codegen.Codegen,
     dispatcher.Dispatcher,
     numba.types.Type,
     ir.Value,

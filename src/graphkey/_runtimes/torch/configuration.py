@@ -71,6 +71,7 @@ _IGNORED_VARIABLES = {
         PYTORCH_HOME""",
     "only running code reads it": """TORCH_NCCL_ TORCH_GLOO_ PYTORCH_ALLOC_CONF TORCH_FORCE_
         PYTORCH_CUDA_ALLOC_CONF PYTORCH_HIP_ALLOC_CONF PYTORCH_NVML_BASED_CUDA_CHECK""",
+    "an extension's key has that compiler": "PYTORCH_NVCC",
     "it is keyed for a graph on a GPU": "TORCH_CUDA_ARCH_LIST",
 }
 _UNREAD = tuple(" ".join(_IGNORED_VARIABLES.values()).split())

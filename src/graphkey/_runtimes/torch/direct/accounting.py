@@ -47,11 +47,12 @@ def account_for_real_objects(
 
 def _describe_whole(facts: FrameFacts, values: list[Any]) -> None:
     """One that no fact leads to was made by the trace, or is found by describing another."""
-    plain = (each for each in values if not looking.is_a(each, _DESCRIBED_APART))
-    waiting = {id(each): each for each in plain if not is_tritons(each)}
+    waiting = {id(each): each for each in values}
     while found := [key for key in waiting if key in facts.reader.first]:
         for key in found:
-            if not facts.is_a_registry(waiting.pop(key)):
+            value = waiting.pop(key)
+            is_apart = looking.is_a(value, _DESCRIBED_APART) or is_tritons(value)
+            if not (is_apart or facts.is_a_registry(value)):
                 facts.open(facts.reader.first[key], through=True)
 
 

@@ -93,6 +93,7 @@ PATCHES = Patches(
     Patch(_CODE, "FxGraphCache.prepare_key", own_keys.graph_key, COMPILING),
     Patch(_CODE, "FxGraphCache._write_to_local_cache", _write_graph, COMPILING),
     Patch(_CODE, "torch_key", own_keys.torch_key),
+    Patch("torch._inductor.async_compile", "torch_key", own_keys.torch_key),
     Patch("torch.utils._triton", "triton_hash_with_backend", own_keys.triton_hash),
     Patch(_AUTOGRAD, "autograd_cache_key", own_keys.autograd_key, COMPILING),
     Patch(_AUTOGRAD, "check_node_safe", own_keys.check_node, COMPILING),
