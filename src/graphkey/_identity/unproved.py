@@ -17,6 +17,7 @@ _CODE_THAT_IS_NOT_CALLABLE = frozenset(map(id, (classmethod, property, functools
 _WRAPPERS = (functools.partial, functools.partialmethod)
 _LITERALS = frozenset(map(id, (bool, int, type(None))))
 _WRITING = "(?:add|append|clear|discard|extend|insert|pop|remove|setdefault|update)"
+_EMPTY = r"(?:{}|\[\]|[\w.]*(?:[sS]et|[dD]ict|Counter)\((?:int|list|set|dict)?\))"
 _BINDS_ANY_NAME = ("setattr(", "globals()", "locals()", "vars()", "exec(")
 
 
@@ -122,7 +123,7 @@ def is_made_empty(holder: Holder) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _makes_empty(source: str, name: str) -> bool:
-    return bool(re.search(rf"\b{re.escape(name)}(?:: [^=]+)? = (?:{{}}|\[\]|set\(\))\n", source))
+    return bool(re.search(rf"\b{re.escape(name)}(?:: [^=]+)? = {_EMPTY}\n", source))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -85,7 +85,7 @@ class _Torch(Library):
 
     def opens(self, value: Any) -> bool:
         home = looking.name_of(type(value))[0]
-        return super().opens(value) and not home.endswith(_KEYED_APART)
+        return super().opens(value) and not (home.endswith(_KEYED_APART) or self.is_data(value))
 
     def code_in(self, value: Any) -> list[Any]:
         held = looking.attributes_of(value)
