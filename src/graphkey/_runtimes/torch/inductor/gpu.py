@@ -36,6 +36,17 @@ def keyed_kernels(nodes: Iterable[Any]) -> dict[str, str]:
     return {"kernels": kernel_digest((kernels, constants))}
 
 
+def bundle(original: Any, bundler: Any) -> Any:
+    """Inductor leaves out all but a tuning's winners, and so some kernels that a load asks for."""
+    if winners := getattr(bundler, "_winners", None):
+        from torch._inductor.runtime.runtime_utils import triton_hash_to_path_key
+
+        kernels = (each.kernel for each in bundler._static_autotuners or ())
+        results = (result for kernel in kernels for result in kernel.compile_results)
+        winners.update(triton_hash_to_path_key(result.kernel.hash) for result in results)
+    return original(bundler)
+
+
 class Movable:
     """Pickles as its value would, but with the reader's folders in place of this machine's."""
 

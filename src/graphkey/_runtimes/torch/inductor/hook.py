@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from graphkey._runtimes.torch.inductor import own_keys, tuning
+from graphkey._runtimes.torch.inductor import gpu, own_keys, tuning
 from graphkey._runtimes.torch.inductor.artifact import AUTOGRAD, GRAPH, KERNEL, thread
 from graphkey.plugin import Patch, Patches, hex_digest
 
@@ -100,6 +100,7 @@ PATCHES = Patches(
     Patch(_AUTOGRAD, "AOTAutogradCache._write_to_local_cache", _write_autograd, COMPILING),
     Patch("torch._ops", "HigherOrderOperator.cacheable", own_keys.is_cacheable, COMPILING),
     Patch("torch._inductor.compile_fx", "fx_codegen_and_compile", _codegen, COMPILING),
+    Patch("torch._inductor.triton_bundler", "TritonBundler.collect", gpu.bundle, COMPILING),
     Patch("torch._inductor.async_compile", "AsyncCompile.triton", tuning.note_kernel),
     Patch("torch._inductor.runtime.autotune_cache", "AutotuneCache.save", tuning.save),
 )
