@@ -270,3 +270,15 @@ numba.njit(lambda x: refuse(x))(1)"""
     seen = [run_events(tmp_path, "-c", code)[1] for _ in "12"]
     assert [*map(outcomes, seen)] == [["miss", "bypass"], ["hit", "bypass"]]
     assert "class" in seen[1][1]["reason"]
+
+
+def test_what_numba_does_between_compiles_is_no_change_to_it():
+    code = """
+import graphkey; graphkey.install()
+import numba, numba.np.ufunc_db, numpy as np
+from graphkey._runtimes.numba.library import RUNTIME
+numba.extending.overload(np.roll)(lambda a, shift: None)
+numba.np.ufunc_db.get_ufuncs()
+with numba.core.typeinfer.register_dispatcher(numba.njit(lambda: 0)):
+    print(RUNTIME.patches())"""
+    assert python(code).stdout == "[]\n"

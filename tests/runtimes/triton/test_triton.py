@@ -263,6 +263,13 @@ CHANGED = {
     "its name in the code": """
 @triton.jit(repr=lambda _: "name_NUMBER")
 def kernel(out): tl.store(out, 1.0)""",
+    "a frozen dataclass as a constant": """
+import dataclasses
+@dataclasses.dataclass(frozen=True)
+class Sizes: step: int
+SIZES = tl.constexpr(Sizes(NUMBER))
+@triton.jit
+def kernel(out): tl.store(out, SIZES.step)""",
     "a function in Triton's own module": """
 @triton.jit
 def added(a, b): return a + b + NUMBER

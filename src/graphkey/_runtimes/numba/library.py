@@ -25,6 +25,7 @@ _SKIPPED = {
     "it keeps what Numba has worked out": r"""core\.types\.abstract\._typecache
         core\.serialize\._unpickled_memo core\.registry\.cpu_target\._toplevel\w+
         experimental\.jitclass\.boxing\._cache\w+ stencils\.stencil\.StencilFunc\.id_counter""",
+    "it says what is being compiled": r"core\.typeinfer\._temporary_dispatcher_map\w*",
     "it says what has been started": r"""core\.entrypoints\._already_initialized
         np\.ufunc\.parallel\._(is_initialized|threading_layer|backend_init_\w+|[gs]et_\w+)""",
 }
@@ -62,10 +63,13 @@ class _Numba(Library):
     def is_state(self, change: Change) -> bool:
         if looking.spelled(type(change.key)) == "JitClassType":
             return True
+        if change.place == "numba.np.ufunc_db._ufunc_db":  # which is filled at its first use
+            return not self.is_foreign(change.value)
         if not _OF_EXTENSIONS.fullmatch(change.place):
             return False
+        is_an_extension = self.is_foreign((change.key, change.value, _templates_in(change.value)))
         # What Numba makes for a ufunc, a struct or a class applies only to that.
-        return self.is_foreign((change.key, change.value)) or _is_made_by_numba(change.value)
+        return is_an_extension or _is_made_by_numba(change.value)
 
     def opens(self, value: Any) -> bool:
         """These are made and filled as a program goes, and a key has those that it reaches."""
@@ -79,11 +83,16 @@ class _Numba(Library):
         return type(value) is numpy.ndarray
 
 
+def _templates_in(item: Any) -> tuple[Any, ...]:
+    is_typed = type(item) is tuple and looking.is_a(item[-1], numba.types.Function)
+    return tuple(item[-1].templates) if is_typed else ()
+
+
 def _is_made_by_numba(item: Any) -> bool:
     """For an item of one of its registries: whether a program could not have named its code."""
     code = item[0] if type(item) is tuple else item
-    if type(item) is tuple and looking.is_a(item[-1], numba.types.Function):
-        code = item[-1].templates[0]
+    if templates := _templates_in(item):
+        code = templates[0]
     if looking.is_a_class(code):
         code = looking.member(code, "_overload_func") or code
     return "<locals>" in looking.spelled(code.__func__ if type(code) is staticmethod else code)
