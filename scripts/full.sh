@@ -17,12 +17,15 @@ trap 'cat "$work/others.log" 2>/dev/null || true; rm -rf "$work"' EXIT
 conda() { micromamba create -q -y -c conda-forge -p "$@"; }
 install_programs() {
   local packages=(chromium clang g++ graphviz qemu-user squashfs-tools)
-  if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
+  if ! dpkg -s "${packages[@]}" >/dev/null 2>&1 || ! apt-cache show nginx >/dev/null 2>&1; then
     apt-get update -qq
     apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
   fi
   conda "$work/programs" seaweedfs actionlint
   mkdir "$work/bin" && ln -s "$work"/programs/bin/{weed,actionlint} "$work/bin"
+  # Unpacked, because installing it would start a server.
+  (cd "$work" && apt-get download -qq nginx 2>/dev/null && dpkg -x nginx_*.deb nginx)
+  ln -s "$work/nginx/usr/sbin/nginx" "$work/bin"
 }
 install_programs &
 programs=$!

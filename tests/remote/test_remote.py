@@ -3,8 +3,6 @@ import http.server
 import io
 import os
 import shutil
-import ssl
-import subprocess
 import time
 
 import pytest
@@ -171,13 +169,7 @@ def test_https_is_read_only_and_its_password_stays_out_of_sight(
     folder, tmp_path, machine, started, use_remote
 ):
     started(machine(), scaler())
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=tests", "-keyout", "key", "-out", "cert",
-         "-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"],
-        cwd=tmp_path, check=True, capture_output=True,
-    )  # fmt: skip
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    context = servers.certified(tmp_path)
 
     class Files(http.server.SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
@@ -375,17 +367,17 @@ def test_a_bucket_in_another_region_is_followed_or_named(
 
 
 def test_missing_aws_credentials_say_what_to_do_about_profiles(
-    use_remote, machine, started, monkeypatch, warnings_logged
+    use_remote, machine, started, monkeypatch, warnings_logged, tmp_path
 ):
     with servers.http_server(http.server.BaseHTTPRequestHandler) as server:
         use_remote("s3://models", server.server_port)
         # This server also stands in for the instance's metadata service.
         monkeypatch.setenv("AWS_METADATA_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("AWS_PROFILE", "work")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "absent"))
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "absent"))
         monkeypatch.delenv("AWS_ACCESS_KEY_ID")
         monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
         assert started(machine(), scaler()) == MISS
         assert server.requests
     [warning] = warnings_logged()
-    assert "SSO" in warning
-    assert "aws configure export-credentials" in warning
+    assert "For profiles and SSO, install botocore" in warning

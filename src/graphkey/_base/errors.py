@@ -111,5 +111,5 @@ def check_version(runtime: str, found: str, oldest: str, newest: str = "") -> No
         return [*map(int, re.findall(r"\d+", version)[:2])]
 
     if not numbers(oldest) <= numbers(found) <= numbers(newest or found):
-        known = f"{oldest} to {newest}" if newest else f"{oldest} and later"
+        known = {oldest: oldest, "": f"{oldest} and later"}.get(newest, f"{oldest} to {newest}")
         raise UnsupportedVersionError(f"graphkey supports {runtime} {known}, and this is {found}")

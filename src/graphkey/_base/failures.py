@@ -153,3 +153,4 @@ class OwnError(BaseException):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+        self.why_missed = ""  # set if it comes from the compile of a miss

@@ -73,6 +73,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "shared": parse_flag,
     "lock_timeout": parse_seconds,
     "remote": _remote,
+    "remote_token": lambda value: str(value).strip(),
     "remote_read_only": parse_flag,
     "remote_timeout": parse_seconds,
     "remote_retry": parse_seconds,
@@ -100,6 +101,7 @@ class Settings(NamedTuple):
     shared: bool = False
     lock_timeout: float = 3600.0
     remote: str = ""
+    remote_token: str = ""
     remote_read_only: bool = False
     remote_timeout: float = 2.0
     remote_retry: float = 300.0

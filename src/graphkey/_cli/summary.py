@@ -18,7 +18,7 @@ _NO_PYTHON = (
 
 
 def _starts(log: Journal) -> list[Line]:
-    return [each for each in log.lines() if each["outcome"] != "traced"]
+    return [each for each in log.lines() if each["outcome"] not in ("traced", "failed")]
 
 
 def all_hit(log: Journal) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from graphkey._base import paths
 from graphkey._base.errors import GraphkeyError
-from graphkey._base.failures import StoreUnusable, check_size, storage_failure
+from graphkey._base.failures import OwnError, StoreUnusable, check_size, storage_failure
 from graphkey._core import running
 from graphkey._core.admission import admit
 from graphkey._core.draft import Draft
@@ -84,6 +84,9 @@ def _build(lookup: Lookup[T]) -> Outcome[T]:
         draft = Draft(staging)
         try:
             value, key = _built(lookup, draft)
+        except OwnError as carried:
+            carried.why_missed = why.text
+            raise
         finally:
             lookup.salvaged = draft.value
         if paths.RENAMES_FOLDERS_IN_USE or isinstance(job, IndexedJob):

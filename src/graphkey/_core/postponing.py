@@ -79,6 +79,7 @@ def _route(lookup: Lookup[Any]) -> str:
     settings, user = lookup.settings, getattr(os, "geteuid", int)()
     secrets = (
         settings.remote,
+        settings.remote_token,
         settings.signing_key,
         settings.trusted_keys,
         settings.trust_unsigned,

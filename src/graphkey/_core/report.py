@@ -107,6 +107,12 @@ def tell_of_a_trace(name: str, reason: str) -> None:
     _tell_the_launcher({"outcome": "traced", "model": name, "reason": reason})
 
 
+def tell_of_a_failed_compile(name: str, why_missed: str) -> None:
+    """It has no event. But it may have failed for lack of a compiler, which a hit does not need."""
+    if _thread.inner is None:
+        _tell_the_launcher({"outcome": "failed", "model": name, "reason": why_missed})
+
+
 def _tell_the_launcher(line: dict[str, Any]) -> None:
     for path in log.listed_in(RUN_LOG):
         log.append_json(path, line)

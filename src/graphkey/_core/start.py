@@ -13,7 +13,7 @@ from graphkey._core.finding import Lookup, find
 from graphkey._core.job import AnyJob, Subject
 from graphkey._core.outcome import Outcome, bypass
 from graphkey._core.process import ProcessCache
-from graphkey._core.report import Inner, announce, enclosing, report
+from graphkey._core.report import Inner, announce, enclosing, report, tell_of_a_failed_compile
 from graphkey._core.running import Elsewhere
 from graphkey._identity.ran import paused
 
@@ -96,6 +96,8 @@ def intercept(
         own = carried.error
         for each in inner:  # the outer start has no event for them to belong to
             announce(*each, cache)
+        if made and carried.why_missed:
+            tell_of_a_failed_compile(made.subject.name, carried.why_missed)
     else:
         whose, within = made.subject if made else subject, [each for each, _ in inner]
         outcome = report(outcome, whose, cache, began, made, within)

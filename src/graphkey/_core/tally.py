@@ -68,6 +68,10 @@ def result(lines: list[Line]) -> str:
     }
     parts = [outcomes(counts, always=("hit", "miss", "bypass")), f"saved {saved} against no cache"]
     parts += [f"{what}: {_some(names)}" for what, names in named.items() if names]
+    if failed := [line for line in lines if line["outcome"] == "failed"]:
+        parts.append(
+            f"{failed[-1]['model']} failed to compile after a miss: {failed[-1]['reason']}"
+        )
     return "; ".join(parts)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
+from graphkey._remote import credentials
 from graphkey._remote.errors import ClientError
 
 T = TypeVar("T")
@@ -42,17 +43,14 @@ _NO_LENGTH = (
     "its server sends no Content-Length, as with a chunked or compressed reply. "
     "Have it send these files as they are"
 )
-_NO_AWS_KEYS = (
-    "it found no AWS credentials in the environment or from a role. Profiles and SSO are not read: "
-    'run `eval "$(aws configure export-credentials --format env)"` first'
-)
 
 
 class Client:
     """Arguments and results are what JSON can hold, and bytes travel as Latin-1 text."""
 
-    def __init__(self, url: str, timeout: float) -> None:
-        self._parts, self._timeout = urlsplit(url), timeout
+    def __init__(self, url: str, timeout: float, token: str = "") -> None:
+        self._parts, self._timeout, self._token = urlsplit(url), timeout, token
+        self._login: dict[str, Any] | None = None
         self._stores: dict[float, Any] = {}
         self._region: dict[str, str] = {}
         self._progressed = 0.0
@@ -187,9 +185,12 @@ class Client:
         answer = _WRITE_TIMEOUTS * self._timeout
         patience = answer + in_flight // _SLOWEST_UPLOAD_BYTES_PER_SECOND
 
+        # A web server takes no parts.
+        most_in_one = math.inf if self._parts.scheme.startswith("http") else _ONE_REQUEST_BYTES
+
         def one(item: tuple[str, bytes | Path]) -> None:
             (name, content), store = item, self._writable_store(patience)
-            if isinstance(content, bytes) or content.stat().st_size <= _ONE_REQUEST_BYTES:
+            if isinstance(content, bytes) or content.stat().st_size <= most_in_one:
                 store.put(name, content, use_multipart=False)
             else:
                 self._put_in_parts(store, name, content)
@@ -239,6 +240,7 @@ class Client:
         """
         import obstore.store  # noqa: F401  # before the clock starts
 
+        credentials.library_for(self._parts.scheme)
         results: dict[int, T] = {}
         failures: list[BaseException] = []
         pending, ended = iter(list(enumerate(items))), threading.Event()
@@ -311,11 +313,15 @@ class Client:
         }
         options = {"client_options": client, "retry_config": retry}
         if not parts.scheme.startswith("http"):
-            return store.from_url(parts.geturl(), **options, **self._region)
-        if parts.username:
+            if self._login is None:
+                self._login = credentials.options_for(parts.scheme)
+            return store.from_url(parts.geturl(), **options, **(self._login | self._region))
+        if self._token:
+            client["default_headers"] = {"Authorization": f"Bearer {self._token}"}
+        elif parts.username:
             secret = unquote(f"{parts.username}:{parts.password or ''}").encode()
             client["default_headers"] = {"Authorization": b"Basic " + base64.b64encode(secret)}
-            parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+        parts = parts._replace(netloc=parts.netloc.rpartition("@")[2])
         return store.HTTPStore.from_url(parts.geturl(), **options)
 
     def _follow_region(self, error: Exception) -> bool:
@@ -344,7 +350,7 @@ class Client:
         if isinstance(error, FileNotFoundError):
             return ClientError("absent", "it has no such bucket or object")
         if self._parts.scheme == "s3" and re.search("latest/(api/token|meta-data)", text):
-            return ClientError("unreachable", _NO_AWS_KEYS)
+            return ClientError("unreachable", credentials.NO_AWS_KEYS)
         if self._parts.scheme == "s3" and _WRONG_REGION.search(text):
             return ClientError("unreachable", "its bucket is in another region. Set AWS_REGION")
         if "MissingContentLength" in text:

@@ -25,8 +25,8 @@ _turns: dict[int, threading.Semaphore] = {}  # by process, as a fork leaves its 
 class Courier:
     """Has the `call` of a `Client`. Its process starts at the first, and lives until `close`."""
 
-    def __init__(self, url: str, timeout: float) -> None:
-        self._purpose = url, timeout
+    def __init__(self, url: str, timeout: float, token: str) -> None:
+        self._purpose = url, timeout, token
         self._process: subprocess.Popen[bytes] | None = None
         self._uploading = False
         self._turn = _turns.setdefault(os.getpid(), threading.Semaphore(_MOST_AT_ONCE))
@@ -78,11 +78,11 @@ class Courier:
         return dict(json.loads(answer))
 
 
-def serve(url: str, timeout: float) -> None:
+def serve(url: str, timeout: float, token: str) -> None:
     """The child's side: answers each line of JSON with a line of JSON."""
     import queue
 
-    client, lines = Client(url, timeout), queue.SimpleQueue[bytes]()
+    client, lines = Client(url, timeout, token), queue.SimpleQueue[bytes]()
 
     def listen() -> None:
         for line in sys.stdin.buffer:

@@ -45,7 +45,7 @@ _ERRORS: dict[str, Any] = {
 
 
 class Objects:
-    def __init__(self, url: str, timeout: float, *, own: bool = False) -> None:
+    def __init__(self, url: str, timeout: float, *, token: str = "", own: bool = False) -> None:
         """In a process that is graphkey's `own`, the client needs no other. Close it after use."""
         if find_spec("obstore") is None:
             raise missing_extra("a remote cache", "remote")
@@ -58,13 +58,13 @@ class Objects:
         if parts.scheme not in _SCHEMES:
             raise UsageError(f"a remote's URL starts with one of {', '.join(_SCHEMES[:5])}.")
         # A frozen program has no other way either.
-        self._client = (Client if own or interpreter() is None else Courier)(
-            parts.geturl(), timeout
-        )
+        kind = Client if own or interpreter() is None else Courier
+        self._client = kind(parts.geturl(), timeout, token)
         self._timeout, host = timeout, parts.netloc.rpartition("@")[2]
         # A slash in a password makes the rest of it look like a path.
         self.name = f"{parts.scheme}://" + ("..." if "@" in parts.path else host + parts.path)
-        self.writable = not parts.scheme.startswith("http")
+        self.can_list = not parts.scheme.startswith("http")
+        self.writable = self.can_list or bool(token)
 
     def read(self, names: Sequence[str]) -> list[bytes | None]:
         """Small objects, with None for each that is absent."""

@@ -47,7 +47,8 @@ class Activity(enum.Enum):
 class Remote:
     def __init__(self, settings: Settings, store: Store, *, own: bool = False) -> None:
         """Unless the process is graphkey's `own`, use it in a `with`."""
-        self._objects = Objects(settings.remote, settings.remote_timeout, own=own)
+        token = settings.remote_token
+        self._objects = Objects(settings.remote, settings.remote_timeout, token=token, own=own)
         self._trust = Trust(settings)
         self._settings = settings
         self._store = store
@@ -107,7 +108,7 @@ class Remote:
     def keys(self, most: int, seconds: float) -> list[str] | None:
         """Those of its entries, or None if it has more or does not say so soon."""
         with contextlib.suppress(UnreachableError):
-            if self._objects.writable:  # a web server lists nothing
+            if self._objects.can_list:
                 return self._objects.first_names(layout.MANIFESTS, most, seconds)
         return None
 
@@ -165,8 +166,9 @@ class Remote:
             for name, file in entry.manifest.files.items()
         }
         notice = f"{layout.UPLOADING}/{os.urandom(32).hex()}"
-        objects.write({notice: b"".join(signed.values())})
-        self._wait_for_pruners(set(files))
+        if objects.can_list:  # or graphkey cannot prune it
+            objects.write({notice: b"".join(signed.values())})
+            self._wait_for_pruners(set(files))
         blobs = {f"{layout.BLOBS}/{digest}": file for digest, file in files.items()}
         held = zip(blobs.items(), objects.sizes([*blobs]), strict=True)
         objects.upload([(b, path) for (b, (path, size)), has in held if everything or has != size])
@@ -175,7 +177,7 @@ class Remote:
             {f"{layout.MANIFESTS}/{entry.digest}": signed[entry.digest] for entry in whole}
         )
         with contextlib.suppress(RefusedError):  # a writer need not have the right to delete
-            objects.delete([notice])
+            objects.delete([notice] if objects.can_list else [])
 
     def _upload_indexes(self, indexes: Sequence[Entry]) -> None:
         """Each is merged with the remote's, and again if another writer came in between."""
@@ -246,7 +248,9 @@ class Remote:
         return True
 
     def prunable(self, *, dry_run: bool) -> Objects:
-        if not self._objects.writable or (self._settings.remote_read_only and not dry_run):
+        if not self._objects.can_list:
+            raise UsageError(f"{self.name} is a web server, which has to remove old files itself.")
+        if self._settings.remote_read_only and not dry_run:
             raise UsageError(f"the remote {self.name} is read-only.")
         return self._objects
 

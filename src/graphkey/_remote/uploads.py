@@ -29,7 +29,8 @@ class UploadQueue:
         self._directory = directory
         endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
         trust = (settings.signing_key, settings.trusted_keys, settings.trust_unsigned)
-        self.route = hex_digest(encode(f"upload {settings.remote} {endpoint} {trust}"))
+        remote = settings.remote + settings.remote_token
+        self.route = hex_digest(encode(f"upload {remote} {endpoint} {trust}"))
 
     def __contains__(self, digest: str) -> bool:
         return os.path.exists(self._directory.path(FOLDER, digest))

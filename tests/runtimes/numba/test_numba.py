@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -183,3 +184,11 @@ def test_the_selftest_passes():
     assert [each["passed"] for each in cli_json("selftest", "--backend", "numba")["checks"]] == [
         True
     ] * 6
+
+
+def test_a_miss_whose_compile_fails_says_why_it_missed():
+    code = "import numba, sys; K = eval(sys.argv[1]); numba.njit(lambda: K + 1)()"
+    assert cli("run", "--", sys.executable, "-c", code, "1").returncode == 0
+    done = cli("run", "--summary", "--", sys.executable, "-c", code, "None")
+    assert (done.returncode, "TypingError" in done.stderr) == (1, True)
+    assert "failed to compile after a miss: its code or options" in done.stderr.splitlines()[-1]

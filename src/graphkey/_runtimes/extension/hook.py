@@ -1,6 +1,7 @@
 """Steps in where PyTorch, TVM FFI and FlashInfer run ninja on a file that they have written."""
 
 import functools
+import importlib
 import inspect
 import os
 import sys
@@ -37,10 +38,13 @@ def for_torch() -> None:
 
 
 def for_tvm_ffi() -> None:
+    version = importlib.import_module("tvm_ffi._version")  # which its package imports last
+    check_version("TVM FFI", version.__version__, "0.1", "0.1")
     TVM_FFI.install()
 
 
 def for_flashinfer() -> None:
+    check_version("FlashInfer", sys.modules["flashinfer"].__version__, "0.7", "0.7")
     FLASHINFER.install()
 
 
