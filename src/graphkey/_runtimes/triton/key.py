@@ -1,6 +1,7 @@
 """The keys of a kernel, of a tuning and of a helper module."""
 
 import os
+import sys
 import sysconfig
 from collections.abc import Mapping
 from typing import Any
@@ -105,6 +106,10 @@ def of_a_helper(given: Mapping[str, Any]) -> Key:
 
 def active_target() -> Any:
     """None until the program has used its card, as asking would start the driver."""
+    cuda = sys.modules.get("torch.cuda")
+    asks_torch = cuda and getattr(driver._active, "get_current_device", None) is cuda.current_device
+    if cuda and asks_torch and not cuda.is_initialized():  # as in Inductor's workers
+        return None
     return driver._active and driver._active.get_current_target()
 
 
