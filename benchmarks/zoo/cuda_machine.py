@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 import torch
+import torch._inductor.runtime.compile_tasks
 import transformers.modeling_utils  # noqa: F401
 
 from benchmarks.zoo.cuda_programs import PROGRAMS
@@ -15,6 +16,9 @@ from benchmarks.zoo.cuda_programs import PROGRAMS
 
 def run(folder, name):
     torch.manual_seed(0)
+    if "GRAPHKEY_ENABLE" not in os.environ:
+        # The mock's timings go by machine code, so a tuning's candidates need graphkey's `ptxas`.
+        torch._inductor.runtime.compile_tasks._set_triton_ptxas_path()
     try:
         work = PROGRAMS[name]()
         if int(os.environ["TORCHINDUCTOR_COMPILE_THREADS"]) > 1:

@@ -1,10 +1,9 @@
 """The machine that Inductor's code is for, and the compiler that builds it."""
 
-import contextlib
 import importlib.util
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -13,8 +12,6 @@ from graphkey._base.hardware import on_baseline
 from graphkey._identity.installed import cxx_library
 from graphkey.plugin import Cause, UncacheableError, cpu, float_mode, hex_digest
 from graphkey.plugin.code import c_library, python_abi, toolchain
-
-_PTXAS = "TRITON_PTXAS_PATH"
 
 
 def machine(devices: Collection[str], *, portable: bool) -> dict[str, str]:
@@ -64,8 +61,7 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
     from graphkey._runtimes.triton import installation as triton
     from graphkey._runtimes.triton.reading import kernel_digest
 
-    with _as_inductor_sets_triton_up():
-        settings = sorted(triton.settings().items())
+    _set_triton_up()
     card = cards[0]
     return {
         "gpu": card.name,
@@ -75,26 +71,19 @@ def gpus(devices: Collection[str]) -> dict[str, str]:
         "multiprocessors": str(card.multi_processor_count),
         **triton.build(),
         "triton's patches": kernel_digest(None),
-        "triton's settings": hex_digest(ascii(settings).encode()),
+        "triton's settings": hex_digest(ascii(sorted(triton.settings().items())).encode()),
     }
 
 
-@contextlib.contextmanager
-def _as_inductor_sets_triton_up() -> Iterator[None]:
-    """It chooses its `ptxas` and its device library at its first kernel, so after a key.
+def _set_triton_up() -> None:
+    """Inductor chooses its `ptxas` and its device library at its first kernel, so after a key.
 
-    What is compiled before that, such as a tuning's candidates, must still get Triton's `ptxas`.
+    Left to itself, it also gives some kernels another `ptxas` when it has workers.
     """
     from torch._inductor.runtime import compile_tasks
 
+    compile_tasks._set_triton_ptxas_path()
     getattr(compile_tasks, "_set_triton_libdevice_path", lambda: None)()
-    was_set = _PTXAS in os.environ
-    compile_tasks._set_triton_ptxas_path.__wrapped__()
-    try:
-        yield
-    finally:
-        if not was_set:
-            os.environ.pop(_PTXAS, None)
 
 
 def linked_libraries() -> dict[str, str]:
