@@ -279,6 +279,8 @@ import numba, numba.np.ufunc_db, numpy as np
 from graphkey._runtimes.numba.library import RUNTIME
 numba.extending.overload(np.roll)(lambda a, shift: None)
 numba.np.ufunc_db.get_ufuncs()
+import llvmlite.ir; llvmlite.ir.IntType(13)
+numba.njit("(i8[:],)")(lambda x: 0)(np.arange(3))
 with numba.core.typeinfer.register_dispatcher(numba.njit(lambda: 0)):
     print(RUNTIME.patches())"""
     assert python(code).stdout == "[]\n"

@@ -23,6 +23,7 @@ _SKIPPED = {
     "no compile for the CPU uses it": "cuda tests testing scripts",
     "settings are keyed by their values": r"core\.config core\.event",
     "it keeps what Numba has worked out": r"""core\.types\.abstract\._typecache
+        core\.typeconv\.rules\.default_type_manager\._types
         core\.serialize\._unpickled_memo core\.registry\.cpu_target\._toplevel\w+
         experimental\.jitclass\.boxing\._cache\w+ stencils\.stencil\.StencilFunc\.id_counter""",
     "it says what is being compiled": r"core\.typeinfer\._temporary_dispatcher_map\w*",
@@ -58,7 +59,8 @@ class _Numba(Library):
         return file.startswith(OWN_FOLDERS)
 
     def skips(self, place: str) -> bool:
-        return bool(_SKIPPED_PLACE.fullmatch(place))
+        holds_types_made_so_far = place.endswith("._instance_cache")  # in llvmlite
+        return holds_types_made_so_far or bool(_SKIPPED_PLACE.fullmatch(place))
 
     def is_state(self, change: Change) -> bool:
         if looking.spelled(type(change.key)) == "JitClassType":
