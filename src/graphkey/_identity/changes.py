@@ -150,7 +150,8 @@ class Changes:
 
     def _is_in_a_cache(self, change: Change) -> bool:
         """That is a table which its module fills, and which is empty when its import ends."""
-        is_late_data = change.holder in self._seen_late and not callable(change.value)
+        may_hold_code = callable(change.value) or looking.is_a(change.value, (tuple, list, dict))
+        is_late_data = change.holder in self._seen_late and not may_hold_code
         began_empty = change.holder.began_empty or (is_late_data and is_made_empty(change.holder))
         return began_empty and is_written_by_its_module(change)
 

@@ -198,6 +198,7 @@ class Reader:
         names = [name for name in namespace if name not in self.incidental]
         if self.methods_in_use is None or not looking.is_a_class(value):
             return names
+        names.sort(key=lambda name: name == "__doc__")  # which is first only if it is written
         return [name for name in names if not self._is_an_unused_method(value, name)]
 
     def _is_an_unused_method(self, kind: type, name: Any) -> bool:

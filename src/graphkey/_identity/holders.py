@@ -182,8 +182,12 @@ def _inside(value: Any, module: str, opens: Callable[[Any], bool]) -> tuple[str,
         return (CLASS, looking.dictionary_of(value)) if is_at_home else None
     if issubclass(kind, types.ModuleType) or not opens(value):
         return None
-    attributes = looking.attributes_of(value)
-    return (OBJECT, attributes) if attributes else None
+    if attributes := looking.attributes_of(value):
+        return OBJECT, attributes
+    # One with slots may be a table in all but name, as torch's `OrderedSet` is.
+    has_slots = "__slots__" in looking.members_of(kind)
+    tables = [each for each in gc.get_referents(value) if has_slots and type(each) in _CONTAINERS]
+    return (TABLE, tables[0]) if len(tables) == 1 else None
 
 
 def _listed(content: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

@@ -137,6 +137,10 @@ dist.destroy_process_group()
 """
 
 
+def _with_its_part(event):
+    return "backward" if "backward" in event["reason"] else event["outcome"]
+
+
 @pytest.mark.slow
 @pytest.mark.posix
 def test_two_ranks_compile_each_graph_once_and_agree_when_only_one_is_warm(tmp_path):
@@ -153,10 +157,15 @@ def test_two_ranks_compile_each_graph_once_and_agree_when_only_one_is_warm(tmp_p
         done = [finish(rank) for rank in ranks]
         assert [each.stdout for each in done] == ["10.0 3.0\n"] * 2, done[0].stderr + done[1].stderr
         lines = [(tmp_path / f"{name}-{rank}").read_text().splitlines() for rank in (0, 1)]
-        return [outcomes(map(json.loads, each)) for each in lines]
+        events = [[*map(json.loads, each)] for each in lines]
+        return [[_with_its_part(event) for event in each] for each in events]
 
     first, second = both("cold", {}, {})
-    assert sorted(first + second) == ["hit", "hit", "miss", "miss"]
+    # Either rank may come to the backward graph first. Only the one that hit has an event for that.
+    assert sorted(first + second) in (
+        ["hit", "hit", "miss", "miss"],
+        ["backward", "hit", "hit", "miss", "miss"],
+    )
     assert both("half", {}, {"GRAPHKEY_DIR": str(tmp_path / "empty")}) == [
         ["hit"] * 2,
         ["miss"] * 2,
@@ -224,7 +233,9 @@ torch.__version__ = type(torch.__version__)("2.7.1")
 graphkey.install()
 print(torch.compile(lambda x: x @ x)(torch.ones(2, 2))[0, 0].item())"""
     done = finish(spawn("-c", code))
-    assert (done.stdout, "graphkey" in done.stderr, cache_dir.exists()) == ("2.0\n", False, False)
+    assert (done.stdout, cache_dir.exists()) == ("2.0\n", False)
+    [said] = (line for line in done.stderr.splitlines() if "graphkey" in line)
+    assert said.endswith("graphkey supports torch 2.11 to 2.16, and this is 2.7.1")
 
 
 @pytest.mark.slow

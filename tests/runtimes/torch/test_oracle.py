@@ -64,4 +64,4 @@ KNOWN = [
 def test_no_use_of_any_kind_of_value_gives_a_stale_start(tmp_path):
     seen = crossings(tmp_path, 0, 1, *KNOWN) + crossings(tmp_path, 0, 24)
     assert {each["name"]: each["stale"] for each in seen if each["stale"]} == {}
-    assert sum(bool(each["rows"]) for each in seen) > 50
+    assert sum(bool(each["rows"]) and each["hits"] for each in seen) > 50

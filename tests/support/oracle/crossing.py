@@ -3,7 +3,8 @@
     python -m tests.support.oracle.crossing FOLDER PART PARTS [WORD ...]
 
 Only the pairs are run whose answer the change alters in plain Python. It prints a line of JSON for
-each: whether the second start was stale, and which rows of the table of safe steps the first used.
+each: whether it hits unchanged, whether the changed start was stale, and which rows of the table of
+safe steps the first used.
 """
 
 import json
@@ -55,12 +56,13 @@ def crossed(path, first, second):
         return None
     used_rows.clear()
     started(path, first, "graphkey")
-    rows = sorted(used_rows)
+    unchanged = started(path, first, "graphkey", only_a_hit=True)
+    seen = {"rows": sorted(used_rows), "hits": any(unchanged["direct"])}
     ours = started(path, second, "graphkey", only_a_hit=True)
     if not any(ours["direct"]) or ours["result"] == after:
-        return {"rows": rows, "stale": None}
+        return seen | {"stale": None}
     ours, fresh = (started(path, second, each)["result"] for each in ("graphkey", "eager"))
-    return {"rows": rows, "stale": None if ours == fresh else [ours, fresh]}
+    return seen | {"stale": None if ours == fresh else [ours, fresh]}
 
 
 def note_rows():

@@ -21,6 +21,8 @@ import torch
 import torch._dynamo
 
 import graphkey
+from graphkey._runtimes.torch.direct.job import FrameJob
+from graphkey.plugin import OwnError
 from tests.support.oracle import changes, programs
 
 FORKS_FOR_EACH = 2  # of the changes to the whole process, which are slow
@@ -67,16 +69,16 @@ def start(path, change, backend, *, only_a_hit=False):
     except Exception:
         return None
     unsubscribe = graphkey.subscribe(events.append)
-    trace = torch._dynamo.convert_frame.trace_frame
+    build = FrameJob.build
 
     def skip_or_end(*arguments, **named):
         """After a direct hit the rest runs in plain Python, which is quicker than a trace."""
         if not any(event.direct for event in events):
             raise Traced
-        raise torch._dynamo.exc.Unsupported("it is left to Python")
+        raise OwnError(torch._dynamo.exc.Unsupported("it is left to Python"))
 
-    if only_a_hit:
-        torch._dynamo.convert_frame.trace_frame = skip_or_end
+    if only_a_hit:  # a patch of torch's would be in the key, and so make every start a miss
+        FrameJob.build = skip_or_end
     try:
         result = repr(compiled(*given))
     except Traced:
@@ -84,7 +86,7 @@ def start(path, change, backend, *, only_a_hit=False):
     except Exception as error:
         result = f"raises {type(error).__name__}"
     finally:
-        torch._dynamo.convert_frame.trace_frame = trace
+        FrameJob.build = build
         unsubscribe()
     for value in (*shown, *(vars(program).get(name) for name in ("A0", "A1"))):
         result = result.replace(str(id(value)), "its address")

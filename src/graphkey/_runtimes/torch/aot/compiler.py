@@ -14,6 +14,7 @@ from torch._inductor import compile_fx, cpp_builder
 from torch._inductor.package import package_aoti
 
 from graphkey._runtimes.torch.aot.library import LIBRARY
+from graphkey._runtimes.torch.library import RUNTIME
 from graphkey.plugin import Cause, UncacheableError, one_line
 
 _SETTINGS = {
@@ -40,6 +41,7 @@ def compiler_version() -> str:
     return printed.partition("\n")[0]
 
 
+@RUNTIME.changes.by_the_library()
 def compile_package(
     module: Any, inputs: list[Any], settings: Mapping[str, Any], scratch: Path, package: Path
 ) -> list[int]:
