@@ -185,8 +185,9 @@ def _inside(value: Any, module: str, opens: Callable[[Any], bool]) -> tuple[str,
     if attributes := looking.attributes_of(value):
         return OBJECT, attributes
     # One with slots may be a table in all but name, as torch's `OrderedSet` is.
-    has_slots = "__slots__" in looking.members_of(kind)
-    tables = [each for each in gc.get_referents(value) if has_slots and type(each) in _CONTAINERS]
+    if not {"__slots__", "__len__"} <= looking.members_of(kind).keys():
+        return None
+    tables = [each for each in gc.get_referents(value) if type(each) in _CONTAINERS]
     return (TABLE, tables[0]) if len(tables) == 1 else None
 
 
