@@ -29,7 +29,8 @@ class Doubts:
     def is_doubtful(self, item: Change) -> bool:
         """Whether the program may have put it there."""
         value, holder = item.value, item.holder
-        if type(value) is types.FunctionType and value.__code__.co_name == item.key:
+        name = item.key if type(item.key) is str else None  # another key's `==` may do anything
+        if type(value) is types.FunctionType and value.__code__.co_name == name:
             if not value.__closure__ and self._library.is_own_file(value.__code__.co_filename):
                 return False
         elif not callable(value):

@@ -284,3 +284,15 @@ numba.njit("(i8[:],)")(lambda x: 0)(np.arange(3))
 with numba.core.typeinfer.register_dispatcher(numba.njit(lambda: 0)):
     print(RUNTIME.patches())"""
     assert python(code).stdout == "[]\n"
+
+
+def test_the_keys_of_a_table_that_was_filled_before_graphkey_was_on_are_not_compared():
+    code = """
+import numba, graphkey
+class Touchy:
+    __hash__ = object.__hash__
+    def __eq__(self, other): raise RuntimeError
+numba.core.utils.OPERATORS_TO_BUILTINS[Touchy()] = numba.core.utils.safe_relpath
+graphkey.install(), graphkey.subscribe(lambda event: print(event.outcome))
+numba.njit(lambda: 0)()"""
+    assert python(code).stdout == "miss\n"
