@@ -19,6 +19,12 @@ def _of_a_getter(value: Any) -> str | None:
     return repr(value) if is_plain else None
 
 
+def _of_a_match(value: Any) -> str | None:
+    if type(value.string) not in (str, bytes):
+        return None
+    return ascii((text_of(value.re), value.string, value.regs, value.pos, value.endpos))
+
+
 _BY_NAME: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(
         """builtins.bytearray datetime.date datetime.timedelta datetime.timezone decimal.Decimal
@@ -28,6 +34,7 @@ _BY_NAME: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(("datetime.datetime", "datetime.time"), _of_a_time),
     **dict.fromkeys(("operator.attrgetter", "operator.itemgetter"), _of_a_getter),
     "re.Pattern": lambda value: ascii((value.pattern, value.flags)),
+    "re.Match": _of_a_match,
     "_struct.Struct": lambda value: ascii(value.format),
 }
 _verdicts: dict[int, tuple[type, Callable[[Any], str | None] | None]] = {}

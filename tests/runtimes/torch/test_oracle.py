@@ -50,8 +50,9 @@ def crossings(folder, *given):
     return [*map(json.loads, done.stdout.splitlines())]
 
 
-# Each was stale in 0.5.0.
+# Each has been stale.
 KNOWN = [
+    "match: V[0]",
     "a decorator for autocast",
     "keys: 3 in",
     "activation: str",
