@@ -119,3 +119,11 @@ def test_looking_runs_none_of_the_programs_code(kind):
             Reach().digest(value)
         assert Nothing().is_foreign(value) or not callable(value)
     assert scope["calls"] == []
+
+
+def test_a_native_class_with_no_constructor_is_not_taken_for_one_written_in_python():
+    import re
+
+    from graphkey._identity.reach import native_base
+
+    assert native_base(re.Match) is re.Match

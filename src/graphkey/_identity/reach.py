@@ -36,6 +36,7 @@ LITERALS = frozenset(
     {bool, int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented)}
 )
 HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8  # which no class statement makes
 _FIELD = type(vars(Use)["name"])  # of a named tuple
 _MOST_OBJECTS = 100_000
 # What these give follows from their arguments.
@@ -355,7 +356,7 @@ def is_written_in_python(kind: type) -> bool:
         and getattr(members[name], "__objclass__", getattr(members[name], "__self__", 0)) is kind
         for name in ("__new__", "__init__", "__getattribute__")
     )
-    return bool(kind.__flags__ & HEAP_TYPE) and not native
+    return kind.__flags__ & (HEAP_TYPE | _IMMUTABLE_TYPE) == HEAP_TYPE and not native
 
 
 def _slots(value: Any) -> Iterator[Any]:
