@@ -16,7 +16,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.zoo.machine import PROGRAMS
+from benchmarks.zoo.machine import PROGRAMS, answer_of
 
 TARGET = 0.9
 
@@ -45,11 +45,6 @@ def start_thrice(work, lane, names):
     shutil.rmtree(new := work / f"new-{lane}", ignore_errors=True)
     bare = {"GRAPHKEY_DIR": str(new), "TORCHINDUCTOR_CACHE_DIR": str(new / "own"), "CXX": "absent"}
     start(work / "second", names, shared | bare | {"GRAPHKEY_REMOTE_READ_ONLY": "1"})
-
-
-def answer_of(folder, name):
-    path = folder / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {"error": "it crashed"}
 
 
 def events_of(folder, name):

@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.zoo.cuda_programs import PROGRAMS
+from benchmarks.zoo.machine import answer_of
 
 TARGET = 0.9
 # Each Python, Inductor's workers too, notes the programs that it starts.
@@ -72,11 +73,6 @@ def link_cudas_runtime(link):
     [folder] = importlib.util.find_spec("nvidia").submodule_search_locations
     link.unlink(missing_ok=True)
     link.symlink_to(next(Path(folder).glob("*/lib/libcudart.so.*")))
-
-
-def answer_of(folder, name):
-    path = folder / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {"error": "it crashed"}
 
 
 def lines_of(work, stage, name, ending):

@@ -31,6 +31,11 @@ def run(folder, name):
     Path(folder, f"{name}.json").write_text(json.dumps(answer))
 
 
+def answer_of(folder, name):
+    path = folder / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {"error": "it crashed"}
+
+
 def main(folder, *names):
     if "RANK" in os.environ:
         return run(folder, *names)
