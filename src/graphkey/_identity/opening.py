@@ -76,6 +76,7 @@ class Opening:
         self._waiting: collections.deque[tuple[int, Through]] = collections.deque()
         self._positions: dict[int, dict[Any, int]] = {}
         self._apart: dict[int, list[int]] = {}
+        self._by_type: dict[int, list[Fact]] = {}  # those that leave out a value, by their parents
 
     def add(self, parent: int, step: str, argument: Any = None, *, by_type: bool = False) -> int:
         parent = self.first(parent)
@@ -85,6 +86,8 @@ class Opening:
             self._asked[asked] = at
             expected = self.reader.read(parent, step, argument, by_type=by_type)
             self.facts.append(Fact(parent, step, argument, expected))
+            if by_type:
+                self._by_type.setdefault(parent, []).append(self.facts[-1])
             if step == "item":
                 self._apart.setdefault(parent, []).append(argument)
         return at
@@ -203,6 +206,8 @@ class Opening:
             return
         if through and not self.is_told(value):
             raise UncacheableError(f"it uses a `{kind.__name__}`, which is native", Cause.STEP)
+        if through:
+            self._tell_values(at)
         if kind in _VIEWS:
             self._follow(self.add(at, "target"), through)
         elif issubclass(kind, CONTAINERS) and not self.is_a_registry(value):
@@ -225,6 +230,12 @@ class Opening:
         self._open_attributes(at, value, through, all_of_them=is_whole)
         if not self.open_own(at, value):
             self._open_native_attributes(at, kind, through)
+
+    def _tell_values(self, at: int) -> None:
+        """Real code has had it, and so may have read what the compiler took only the type of."""
+        for parent, step, argument, _ in self._by_type.pop(at, ()):
+            expected = self.reader.read(parent, step, argument, by_type=False)
+            self.facts.append(Fact(parent, step, argument, expected))
 
     def _wanted(self, name: Any, through: Through) -> Through | None:
         """None if the attribute does not count, and else how to go on from it."""

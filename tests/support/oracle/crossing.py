@@ -1,6 +1,6 @@
 """Starts each use of each value in direct mode, changes the value, and starts it again.
 
-    python -m tests.support.oracle.crossing FOLDER PART PARTS [WORD ...]
+    python -m tests.support.oracle.crossing FOLDER PART PARTS [START OF A NAME ...]
 
 Only the pairs are run whose answer the change alters in plain Python. It prints a line of JSON for
 each: whether it hits unchanged, whether the changed start was stale, and which rows of the table of
@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 
 from graphkey._runtimes.torch.direct import review, tracing
-from tests.support.oracle import run, surface
+from tests.support.oracle import calls, rows, run, surface
 
 used_rows = set()
 
@@ -29,7 +29,7 @@ def chosen(text, which):
 
 def source_of(defined, expression):
     function = f"def f(x, given):\n  return times(x, 2), {expression}\nCOMPILED = f\n"
-    return f"{surface.HEAD}{surface.ENTERED}{defined}\n{function}"
+    return f"{surface.HEAD}{calls.SETTINGS}{surface.ENTERED}{defined}\n{function}"
 
 
 def programs():
@@ -39,7 +39,7 @@ def programs():
         for use in surface.USES:
             whole = f"{defined}\nV = {value}\nW = {chosen(value, 0)}"
             yield f"{kind}: {use}", [source_of(chosen(whole, which), use) for which in (0, 1)]
-    for name, text in surface.OTHERS.items():
+    for name, text in (surface.OTHERS | calls.CALLS).items():
         yield name, [source_of(*chosen(text, which).rsplit("\n", 1)) for which in (0, 1)]
 
 
@@ -50,14 +50,23 @@ def started(path, source, backend, **how):
 
 
 def crossed(path, first, second):
-    """None if the change does not alter the answer."""
+    """None if the change does not alter the answer, or if that differs at each start anyway."""
     before, after = (started(path, each, None)["result"] for each in (first, second))
     if before == after or before.startswith("raises"):
         return None
+    kept = sys.modules[path.stem]  # so that the next start's objects have other addresses
+    if started(path, second, None)["result"] != after:
+        return None
+    del kept
     used_rows.clear()
     started(path, first, "graphkey")
     unchanged = started(path, first, "graphkey", only_a_hit=True)
     seen = {"rows": sorted(used_rows), "hits": any(unchanged["direct"])}
+    seen |= {} if seen["hits"] else {"why": started(path, first, "graphkey")["reasons"]}
+    if seen["hits"] and unchanged["result"] != before:
+        ours, fresh = (started(path, first, each)["result"] for each in ("graphkey", "eager"))
+        if ours != fresh:
+            return seen | {"stale": [ours, fresh]}
     ours = started(path, second, "graphkey", only_a_hit=True)
     if not any(ours["direct"]) or ours["result"] == after:
         return seen | {"stale": None}
@@ -70,14 +79,14 @@ def note_rows():
     written, cover_of, functions = tracing.Tracing.written, review._cover_of, set()
 
     def noting_a_function(function, kind):
-        functions.add(review._full_name(function))
+        functions.add(rows.of_a_call(function, kind))
         return cover_of(function, kind)
 
     def noting(self, *given):
         called = set(functions)
         functions.clear()
         result = written(self, *given)
-        used_rows.update(called, map(review.kind_of, self._trace.variables))
+        used_rows.update(called, (f"kind {review.kind_of(each)}" for each in self._trace.variables))
         return result
 
     tracing.Tracing.written, review._cover_of = noting, noting_a_function
@@ -93,7 +102,9 @@ def main(folder, part, parts, *words):
     run.warm_up()
     for name, sources in programs():
         number = zlib.crc32(name.encode())
-        is_wanted = any(word in name for word in words) if words else True
+        is_wanted = any(name.startswith(word) for word in words) if words else True
+        if name in surface.CRASHING:
+            continue
         if is_wanted and number % int(parts) == int(part):
             path = Path(folder, f"crossing_{number}.py")
             if seen := crossed(path, *sources):

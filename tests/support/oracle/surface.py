@@ -81,11 +81,12 @@ USES = [
     "getattr(V, 'days', 0)", "hasattr(V, 'real')", "type(V).__name__", "vars(V)", "len(dir(V))", "next(iter(V))", "[*V]",
     "list(reversed(V))", "list(enumerate(V))", "list(zip(V, (4, 5, 6, 7)))", "list(map(V, [-2]))", "list(filter(None, V))",
     "list(range(V))", "[4, 5, 6, 7][slice(V)]", "sorted([(4, 1), (1, 4)], key=V)", "isinstance(2, V)", "isinstance(V, int)",
-    "issubclass(int, V)", "f'{V}'", "f'{V!r:>9}'", "'%s' % (V,)", "'{.a}'.format(V)", "str([V])", "str({1: V})", "'b' in str(V)",
+    "issubclass(int, V)", "f'{V}'", "f'{V!r:>9}'", "'%s' % (V,)", "'{.a}'.format(V)", "str([V])", "str({1: V})", "'b' in str(V)", "'tanh' in str(V)",
     "''.join(V)", "V.get()", "V.get(3)", "V.match('a') is None", "re.sub(V, 'x', 'ab')", "entered(V)", "(1 if V else 2)",
     "V.isEnabledFor(20)", "len(V.parameters)", "V.size", "V.bits", "V.has(torch._C.DispatchKey.CPU)", "V.group()",
     "typing.cast(int, V) == W", "x.to(V).dtype", "x.new_ones(V).shape", "x[V].shape",
 ]  # fmt: skip
+CRASHING = {"user string: x[V].shape", "user string: x.new_ones(V).shape"}  # in plain torch
 ENTERED = "def entered(manager):\n  with manager as given: return given\n"
 
 _UNDER = "def g(x):\n  with V: return {}\ng(x)"

@@ -84,8 +84,8 @@ _MADE = _each(_EVERY, Cover.NOTHING) | _TAKEN_APART
 _DATA = _each(_EVERY, Cover.OBJECT)
 _DICTIONARY = _DATA | _each("look-up method", Cover.KEY)
 _SET = _DATA | _each("iteration text method", Cover.ORDER)
-_CODE = _DATA | _each("attribute method", Cover.ATTRIBUTE)
-_INSTANCE = _CODE | _each("text constant", Cover.WHOLE)
+_CODE = _DATA | _each("attribute method", Cover.ATTRIBUTE) | {"text": Cover.WHOLE}
+_INSTANCE = _CODE | {"constant": Cover.WHOLE}
 _MODULE = _each("attribute method", Cover.ATTRIBUTE) | _each(
     "size comparison constant", Cover.OBJECT
 )
@@ -103,9 +103,9 @@ KINDS = {
         WithEnterFunction WithExitFunction NestedUserFunction WrappedNestedUserFunction
         LocalGeneratorObject ContextlibContextManagerLocalGeneratorObject LocalGeneratorFunction
         TreeMapOnlyFunction FunctionDecoratedByContextlibContextManager Exception StopIteration
-        AttributeError NameError RepeatIterator Zip ZipLongest Chain Map Filter ObjectIterator
+        AttributeError NameError RepeatIterator Zip ZipLongest Chain Map Filter
         DictIterator DictKeysIterator DictValuesIterator DictItemsIterator OrderedDictItemsIterator
-        SetIterator DequeIterator DequeReverseIterator TorchFunctionModeStack""",
+        SetIterator DequeIterator DequeReverseIterator""",
         _MADE,
     ),
     # An error has these, but what they hold is where the program is written.
@@ -127,7 +127,7 @@ KINDS = {
         InspectSignature CollectionsNamedTupleFunction PyTreeGetNodeTypeFunction
         PyTreeTreeIsLeafFunction PolyfilledFunction Itertools Super GetAttr CallMethod
         BuiltinMethod BoundBuiltinMethod WrapperDescriptor MethodWrapper MethodDescriptor
-        WrappedMethodDescriptor ClassMethodDescriptor StaticMethod ClassMethod ClassAttrClassMethod
+        ClassMethodDescriptor StaticMethod ClassMethod ClassAttrClassMethod
         MemberDescriptor GetSetDescriptor Property TupleGetter UserDefinedClass
         UserDefinedExceptionClass UserDefinedEnumClass TensorSubclass AutogradFunction
         LoggingLogger IgnoredFunction""",
@@ -146,12 +146,12 @@ KINDS = {
     "PythonModule": _MODULE,
     **_each(
         """Builtin DictBuiltin IterBuiltin GetAttrBuiltin HasAttrBuiltin SetAttrBuiltin ListBuiltin
-        Type IntBuiltin FloatBuiltin ComplexBuiltin BoolBuiltin StrBuiltin BytesBuiltin TupleBuiltin
+        IntBuiltin FloatBuiltin ComplexBuiltin BoolBuiltin StrBuiltin BytesBuiltin TupleBuiltin
         SetBuiltin FrozenSetBuiltin SkipFunction WrappedSkipFunction TorchInGraphFunction Numpy
         SysFunction""",
         _BY_FUNCTION,
     ),
-    **_each("Tensor UnspecializedPython FakeItem TensorWithTFOverride SymNode", _TENSOR),
+    **_each("Tensor UnspecializedPython TensorWithTFOverride SymNode", _TENSOR),
     **_each(
         """TorchCtxManagerClass GradMode InferenceMode AutocastMode NullContext ProfilerContext
         ProfilerRecordFunctionContext RecordFunction SDPAKernel TorchFunctionDisable
@@ -172,16 +172,15 @@ KINDS = {
 # its arguments.
 BUILTINS = {
     **_each(
-        """abs all any ascii bin bool bytes callable chr classmethod complex dict divmod enumerate
+        """abs ascii bin bool bytes callable chr complex dict divmod
         filter float format frozenset hex int isinstance issubclass iter len list locals map max min
-        next object oct ord pow range repr reversed round set slice sorted staticmethod str sum
-        super tuple type vars zip __build_class__""",
+        next object oct ord pow range repr reversed round set slice sorted str
+        super tuple type vars zip""",
         Cover.OBJECT,
     ),
     **_each("getattr hasattr setattr delattr", Cover.ATTRIBUTE),
     "id": Cover.ADDRESS,
-    **_each("_operator.* operator.* math.* cmath.* re.* typing.cast sys.exc_info", Cover.OBJECT),
-    **_each("sys.exception types.FunctionType.__get__", Cover.OBJECT),
+    **_each("_operator.* math.* re.* typing.cast sys.exc_info sys.exception", Cover.OBJECT),
     **_each("importlib.util.find_spec importlib.metadata.version", Cover.AGAIN),
 }
 # Those of torch's for which Dynamo has a handler, or which it calls while it traces, by their names
@@ -190,15 +189,15 @@ TORCH_FUNCTIONS = {
     **_each(
         """is_scripting is_tracing _is_tracing _get_tracing_state is_fx_tracing is_compiling
         is_fx_symbolic_tracing is_in_onnx_export is_dynamo_compiling is_exporting
-        _is_in_optimized_module _is_make_fx_tracing get_default_nowrap_functions annotate get_enum
-        promote_types _single _pair _triple _quadruple _ntuple elementwise_dtypes _infer_size""",
+        _is_in_optimized_module _is_make_fx_tracing annotate get_enum
+        promote_types _ntuple elementwise_dtypes _infer_size""",
         Cover.NOTHING,
     ),
     **_each(
         """is_tensor is_tensor_like is_floating_point is_complex numel _shape_as_tensor addcdiv full
         one_hot tensor tensor_split sym_size sym_stride sym_size.int sym_stride.int _foreach_lerp_
         _foreach_pow _assert _check _check_with _check_index _check_value _check_type
-        _check_not_implemented _check_tensor_all _check_tensor_all_with guard_or_true guard_or_false
+        _check_not_implemented guard_or_true guard_or_false
         guard_size_oblivious guard_scalar statically_known_true statically_known_false sym_and
         sym_or has_static_value has_free_unbacked_symbols _has_torch_function
         _has_torch_function_unary _has_torch_function_variadic handle_torch_function _dispatch_keys
@@ -206,11 +205,11 @@ TORCH_FUNCTIONS = {
         Cover.GRAPH,
     ),
     **_each(
-        """is_grad_enabled is_inference_mode_enabled _enter_inference_mode _exit_inference_mode
+        """is_grad_enabled _enter_inference_mode _exit_inference_mode
         are_deterministic_algorithms_enabled autocast_increment_nesting autocast_decrement_nesting
         set_autocast_enabled set_autocast_cache_enabled set_autocast_dtype
         _is_torch_function_enabled _is_torch_function_all_disabled _is_torch_function_mode_enabled
-        _len_torch_function_stack _skip_one_hop_torch_function
+        _len_torch_function_stack
         peek_interpreter_stack get_dynamic_layer_stack_depth""",
         Cover.MODES,
     ),
@@ -247,7 +246,7 @@ ADDRESS_BLIND = ONLY_MOVING | LOOK_UPS | {
 NOT_LOOKING = ONLY_MOVING | {
     *"is_ is_not id type callable getattr hasattr isinstance super".split()
 }
-# These make text of all that an argument holds, and `format` of any attribute that it is told to.
+# These make text of all that an argument holds.
 MAKING_TEXT = frozenset(
     "str repr ascii format format_map mod __format__ __mod__ __repr__ __str__".split()
 )

@@ -1,6 +1,7 @@
 """Holds each step of a trace against the table of what is covered, and lists what that takes."""
 
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from graphkey._runtimes.torch.direct.watching import Step, Trace
 from graphkey.plugin import Cause, UncacheableError
 
 _FIELDS = ("value", "fn", "fn_cls", "wrapper_obj", "descriptor", "cm_obj")
+_READS_AN_ATTRIBUTE = re.compile(r"\{[^{}:!]*\.")  # as the template "{0.name}" does
 _SETS = ("Set", "Frozenset", "DictKeySet")
 
 
@@ -78,7 +80,7 @@ class Review:
             self._looked_up(variable, name)
         if cover is Cover.FUNCTION and step.method == "call_function":
             self._review_call(step)
-        elif cover is Cover.WHOLE and (operation == "text" or variable.is_python_constant()):
+        elif cover is Cover.WHOLE and (operation == "text" or _may_be_a_constant(variable)):
             self.whole += objects_of(variable)
         elif cover is Cover.TORCHS and operation == "call":
             self._check_is_torchs(step.given[0][0])
@@ -145,6 +147,8 @@ class Review:
             self.used |= {id(each): each for each in _inside(given)}
         if name in coverage.MAKING_TEXT:
             self.whole += (value for each in _inside(given) for value in objects_of(each))
+        if name in ("format", "format_map") and given and _reads_an_attribute(given[0]):
+            raise UncacheableError("the template of a `format` reads an attribute", Cause.STEP)
         takes_a_class = any(looking.is_a_class(constant_of(each)) for each in given)
         self.lists_names |= name == "dir" or (name == "vars" and takes_a_class)
         if name not in coverage.ADDRESS_BLIND:
@@ -205,12 +209,7 @@ def _cover_of(function: Any, kind: str) -> object:
             )
         is_special = function in torch_variables.TorchInGraphFunctionVariable._get_handlers()
         if is_special or function in torch_variables.constant_fold_functions:
-            name = (
-                "_ntuple"
-                if "_ntuple" in getattr(function, "__qualname__", "")
-                else function.__name__
-            )
-            return coverage.TORCH_FUNCTIONS.get(name)
+            return coverage.TORCH_FUNCTIONS.get(torchs_name_of(function))
         return Cover.GRAPH
     owner = getattr(function, "__objclass__", getattr(function, "__self__", None))
     is_an_error = isinstance(function, type) and issubclass(function, BaseException)
@@ -218,6 +217,12 @@ def _cover_of(function: Any, kind: str) -> object:
         return Cover.OBJECT
     name = _full_name(function)
     return coverage.BUILTINS.get(name) or coverage.BUILTINS.get(f"{name.rpartition('.')[0]}.*")
+
+
+def torchs_name_of(function: Any) -> str:
+    """As `coverage.TORCH_FUNCTIONS` has it."""
+    is_made_by_ntuple = "_ntuple" in getattr(function, "__qualname__", "")
+    return "_ntuple" if is_made_by_ntuple else str(getattr(function, "__name__", ""))
 
 
 def _cover_of_a_hash(variable: Any) -> Cover | None:
@@ -232,6 +237,18 @@ def _full_name(function: Any) -> str:
         return str(function)
     name = getattr(function, "__name__", type(function).__name__)
     return f"{getattr(function, '__module__', '')}.{name}".removeprefix("builtins.")
+
+
+def _may_be_a_constant(variable: Any) -> bool:
+    try:
+        return bool(variable.is_python_constant())
+    except AttributeError:  # a frozen dataclass can tell only while Dynamo traces
+        return True
+
+
+def _reads_an_attribute(template: Any) -> bool:
+    text = constant_of(template)
+    return isinstance(text, str) and bool(_READS_AN_ATTRIBUTE.search(text))
 
 
 def _is_blind(step: Step) -> bool:
