@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ ABSENT = object()
 MODULE, CLASS, OBJECT, TABLE = "module", "class", "object", "table"
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 _GROUP_SIZE = 256
+# Up to Python 3.12, each write to a dictionary changes the number after its length (PEP 509).
+_HAS_VERSIONS = sys.implementation.name == "cpython" and sys.version_info < (3, 13)
+_VERSION_OFFSET = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
 _CONTAINERS = (dict, list, set)
 # The commonest values, which hold nothing.
 _LEAVES = frozenset(
@@ -44,6 +48,17 @@ class Holder:
     @property
     def began_empty(self) -> bool:
         return not self._first[1]
+
+    @property
+    def is_a_table(self) -> bool:
+        return self.kind == TABLE
+
+    def had(self, key: Any) -> bool:
+        """Whether it had this very key, or this position, when it was first seen."""
+        keys, values = self._first
+        if issubclass(type(self.content), list):
+            return bool(key < len(values))
+        return any(each is key for each in keys)
 
     def first_items(self) -> Iterator[tuple[Any, Any]]:
         keys, values = self._first
@@ -137,9 +152,20 @@ class Holders:
     def watch(self, holders: list[Holder]) -> None:
         dictionaries = [each for each in holders if type(each.content) is dict]
         others = [each for each in holders if type(each.content) is not dict]
-        for listed, version_of in ((dictionaries, self._version_of), (others, None)):
-            for at in range(0, len(listed), _GROUP_SIZE):
-                self._groups.append(_Group(listed[at : at + _GROUP_SIZE], version_of))
+        for at in range(0, len(dictionaries), _GROUP_SIZE):
+            group = dictionaries[at : at + _GROUP_SIZE]
+            self._groups.append(_Group(group, self._reader_of_versions(group)))
+        for at in range(0, len(others), _GROUP_SIZE):
+            self._groups.append(_Group(others[at : at + _GROUP_SIZE], None))
+
+    def _reader_of_versions(self, holders: list[Holder]) -> Callable[[], list[int]] | None:
+        contents = [each.content for each in holders]
+        if _HAS_VERSIONS:
+            tags = [ctypes.c_uint64.from_address(id(each) + _VERSION_OFFSET) for each in contents]
+            return lambda: [tag.value for tag in tags]
+        if version_of := self._version_of:
+            return lambda: [*map(version_of, contents)]
+        return None
 
     def touched(self) -> list[Holder]:
         """Those that have changed since this was last asked."""
@@ -147,24 +173,22 @@ class Holders:
 
 
 class _Group:
-    def __init__(self, holders: list[Holder], version_of: Callable[[Any], int] | None) -> None:
-        self._holders, self._version_of = holders, version_of
+    def __init__(self, holders: list[Holder], versions: Callable[[], list[int]] | None) -> None:
+        self._holders, self._versions = holders, versions
         self._contents = [each.content for each in holders]
         self._whole = self._state()
-        self._each = self._whole if version_of else [*map(_addresses, self._contents)]
+        self._each = self._whole if versions else [*map(_addresses, self._contents)]
 
     def touched(self) -> list[Holder]:
         if (whole := self._state()) == self._whole:
             return []
-        each = whole if self._version_of else [*map(_addresses, self._contents)]
+        each = whole if self._versions else [*map(_addresses, self._contents)]
         compared = zip(self._holders, self._each, each, strict=True)
         self._whole, self._each = whole, each
         return [holder for holder, before, now in compared if before != now]
 
     def _state(self) -> Any:
-        if self._version_of:
-            return [*map(self._version_of, self._contents)]
-        return _addresses(*self._contents)
+        return self._versions() if self._versions else _addresses(*self._contents)
 
 
 def _addresses(*contents: Any) -> bytes:

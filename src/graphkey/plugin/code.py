@@ -1,8 +1,11 @@
 """What Python code, a library or a compiler is, for a key. See docs/writing-a-runtime.md."""
 
+from graphkey._base.resources import collector_paused
+from graphkey._base.warned import Warned, noted_warnings
 from graphkey._core.differences import OTHER_COMPILER
 from graphkey._core.folders import with_folders, without_folders
 from graphkey._core.key import NO_TOOLCHAIN
+from graphkey._core.notes import Notes
 from graphkey._identity import looking
 from graphkey._identity.code import Use, cell_values, code_digest, is_pythons_file, with_inner
 from graphkey._identity.holders import Change
@@ -27,19 +30,23 @@ __all__ = [
     "OTHER_COMPILER",
     "Change",
     "Library",
+    "Notes",
     "Opened",
     "Reach",
     "Runtime",
     "Use",
+    "Warned",
     "c_library",
     "cell_values",
     "code_digest",
+    "collector_paused",
     "commands_in",
     "is_installed",
     "is_packaged",
     "is_pythons_file",
     "loaded_source",
     "looking",
+    "noted_warnings",
     "of_files",
     "package_digest",
     "program_digest",

@@ -24,7 +24,7 @@ with jax.default_device(jax.devices(sys.argv[1])[0]):
 
 class Jax(Jit):
     def replay(self, path: Path, act: Act) -> Outcome[Any]:
-        check_version("jax", jax.__version__, hook.OLDEST, hook.NEWEST)
+        check_version("jax", jax.__version__, hook.OLDEST, hook.NEWEST, checked_by="jax")
         from jax._src import xla_bridge
         from jax._src.interpreters import mlir
         from jax._src.lib import xla_client
@@ -57,7 +57,7 @@ class Jax(Jit):
             return act(XlaJob(given))
 
     def devices(self) -> Sequence[str]:
-        check_version("jax", jax.__version__, hook.OLDEST, hook.NEWEST)
+        check_version("jax", jax.__version__, hook.OLDEST, hook.NEWEST, checked_by="jax")
         return sorted({"cpu", jax.default_backend()})
 
     def programs(self, device: str) -> Mapping[str, Sequence[str]]:

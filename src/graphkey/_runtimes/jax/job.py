@@ -8,10 +8,10 @@ from typing import Any
 
 from jax._src import compiler, config
 from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
 
-from graphkey._runtimes.jax import key, saving
+from graphkey._runtimes.jax import key, modules, saving
 from graphkey.plugin import (
+    Cause,
     Draft,
     Entry,
     Job,
@@ -20,6 +20,7 @@ from graphkey.plugin import (
     OwnError,
     Reason,
     Subject,
+    UncacheableError,
     Unsavable,
     Verdict,
     one_line,
@@ -36,16 +37,27 @@ class XlaJob(Job[Any]):
 
     def __init__(self, given: dict[str, Any]) -> None:
         """`given` holds the arguments of JAX's `compile_or_get_cached`, by name."""
-        self._given, self._backend, self._module = given, given["backend"], given["computation"]
+        self._given, self._backend = given, given["backend"]
         self._options, self._devices = given["compile_options"], given["executable_devices"]
         self._callbacks = given["host_callbacks"]
-        self._name = ir.StringAttr(self._module.operation.attributes["sym_name"]).value
+        self._summary = modules.summary_of(given["computation"])
+        self._name = self._summary.name
         self.subject = Subject(self._name.removeprefix("jit_"), "jax")
 
+    @property
+    def _module(self) -> Any:
+        try:
+            return modules.lowered(self._given["computation"])
+        except Exception as error:
+            raise OwnError(error) from None
+
     def key(self) -> Key:
-        return key.key_for(self._given, self.subject.name)
+        return key.key_for(self._given, self._summary, self.subject.name)
 
     def build(self, draft: Draft) -> Any:
+        is_deferred = self._module is not self._given["computation"]
+        if is_deferred and modules.summary_of(self._module) != self._summary:
+            raise UncacheableError("JAX now lowers it otherwise", Cause.STATE)
         began = time.perf_counter()
         draft.value = executable = self._compile()
         draft.plain_seconds = time.perf_counter() - began
@@ -93,9 +105,10 @@ class XlaJob(Job[Any]):
 
     def _compile(self) -> Any:
         """JAX's own cache is not read, as it believes whatever is in its folder."""
+        module = self._module
         try:
             return compiler.backend_compile_and_load(
-                self._backend, self._module, self._devices, self._options, self._callbacks
+                self._backend, module, self._devices, self._options, self._callbacks
             )
         except Exception as error:
             raise OwnError(error) from None

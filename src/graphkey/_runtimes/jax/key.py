@@ -10,11 +10,11 @@ from typing import Any
 
 import jax
 import jaxlib.version
+import numpy as np
 from jax._src import cache_key, config
-from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
 
 from graphkey._runtimes.jax import saving
+from graphkey._runtimes.jax.modules import Summary, empty_module
 from graphkey.plugin import (
     Cause,
     Key,
@@ -28,30 +28,26 @@ from graphkey.plugin import (
 )
 
 _MOST_INPUTS_NAMED = 16
-# XLA calls back into Python while it compiles these, and no key can say what comes of that.
-_RUN_WHILE_COMPILING = {
-    b"CustomSPMDPartitioning": "custom_partitioning",
-    b"InspectSharding": "inspect_array_sharding",
-}
+_settings: dict[object, str] = {}
 _TYPES = {"f": "float", "bf": "bfloat", "i": "int", "ui": "uint"}
 
 
-def key_for(given: Mapping[str, Any], name: str) -> Key:
-    backend, module, devices = given["backend"], given["computation"], devices_in(given)
+def key_for(given: Mapping[str, Any], summary: Summary, name: str) -> Key:
+    backend, devices, inputs = given["backend"], devices_in(given), summary.inputs
     listed = list(given["executable_devices"])
-    _check_cacheable(given)
-    options = _without_folders(given["compile_options"])
-    inputs = [str(each) for each in module.body.operations[_main(module)].type.inputs]
+    _check_cacheable(given, summary)
+    options, flags = given["compile_options"], _flags()
+    host = _host(backend, summary)
     components = {
-        # It holds the code with its constants, the options, the devices and jaxlib's version.
-        "computation": cache_key.get(_nameless(module), devices, options, backend)[-64:],
+        "computation": summary.digest,
+        "computation's setting": _setting(backend, devices, options, flags),
         "inputs": hex_digest(" ".join(inputs).encode())[:16],
         **{f"input {at}": text for at, text in enumerate(inputs[:_MOST_INPUTS_NAMED])},
         "version": _version(),
-        **{f"option {name}": text for name, text in _flags().items()},
+        **{f"option {name}": text for name, text in flags.items()},
         "flags' texts": hex_digest(b"\0".join(saving.free_texts(options))),  # an entry lacks them
         "target devices": f"{len(listed)} {listed[0].device_kind}",
-        **{f"target {name}": text for name, text in (_host(given) | float_mode()).items()},
+        **{f"target {name}": text for name, text in (host | float_mode()).items()},
         **({"target cores": _cores()} if backend.platform == "cpu" else {}),
     }
     return Key(components, {"name": name})
@@ -86,7 +82,7 @@ def optimized_text(executable: Any) -> str:
     return re.sub(r", metadata=\{[^}]*\}|%[\w.\-]+", "", "\n".join(operations))
 
 
-def _check_cacheable(given: Mapping[str, Any]) -> None:
+def _check_cacheable(given: Mapping[str, Any], summary: Summary) -> None:
     backend = given["backend"]
     if "CompileOnly" in type(backend).__name__ or not getattr(
         backend, "supports_executable_serialization", True
@@ -108,37 +104,25 @@ def _check_cacheable(given: Mapping[str, Any]) -> None:
         raise UncacheableError(
             "this JAX cannot load an executable that has callbacks", Cause.VERSION
         )
-    code = mlir.module_to_bytecode(given["computation"])
-    for target, feature in _RUN_WHILE_COMPILING.items():
-        if target in code:
-            raise UncacheableError(
-                f"{feature} runs the program's code while XLA compiles", Cause.CODE
-            )
+    if feature := summary.runs_while_compiling:
+        raise UncacheableError(f"{feature} runs the program's code while XLA compiles", Cause.CODE)
 
 
-def _host(given: Mapping[str, Any]) -> dict[str, str]:
+def _host(backend: Any, summary: Summary) -> dict[str, str]:
     """Code for an accelerator suits any host, unless a part of it is to be computed there."""
-    is_cpu = given["backend"].platform == "cpu"
-    if is_cpu or b"_xla_compute_type" in mlir.module_to_bytecode(given["computation"]):
+    if backend.platform == "cpu" or summary.computes_on_the_host:
         return cpu()
     return {"system": cpu()["system"]}
 
 
-def _nameless(module: Any) -> Any:
-    """A copy in which the module and its functions are numbered."""
-    if config.compilation_cache_include_metadata_in_key.value:
-        return module
-    with module.context:
-        numbered = module.operation.clone()
-        numbered.attributes["sym_name"] = ir.StringAttr.get("module")
-        for at, each in enumerate(numbered.regions[0].blocks[0].operations):
-            name = (
-                each.attributes["sym_name"].value if each.operation.name == "func.func" else "main"
-            )
-            if name != "main":
-                ir.SymbolTable.replace_all_symbol_uses(name, f"#{at}", numbered)
-                ir.SymbolTable.set_symbol_name(each, f"#{at}")
-    return numbered
+def _setting(backend: Any, devices: Any, options: Any, flags: dict[str, str]) -> str:
+    """JAX's own key for no code. It holds the options, the devices and jaxlib's version."""
+    given = backend, np.shape(devices), *np.ravel(devices), options.SerializeAsString()
+    read = str(flags), *sys.argv, cache_key.custom_hook(), *cache_key.get_flag_prefixes()
+    if (given, read) not in _settings:
+        keyed = _without_folders(options)
+        _settings[given, read] = cache_key.get(empty_module(), devices, keyed, backend)[-64:]
+    return _settings[given, read]
 
 
 def _without_folders(options: Any) -> Any:
@@ -160,11 +144,6 @@ def _cores() -> str:
 def _dumps(options: Any) -> bool:
     asked = any(name == "xla_dump_to" for name, _ in options.env_option_overrides)
     return asked or bool(config.jax_dump_ir_to.value)
-
-
-def _main(module: Any) -> int:
-    names = (each.attributes["sym_name"].value for each in module.body.operations)
-    return next(at for at, name in enumerate(names) if name == "main")
 
 
 @functools.cache

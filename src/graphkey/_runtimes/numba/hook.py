@@ -22,7 +22,7 @@ _CORE, _UFUNC = "numba.core.", "numba.np.ufunc."
 
 
 def install() -> None:
-    check_version("numba", numba.__version__, OLDEST, NEWEST)
+    check_version("numba", numba.__version__, OLDEST, NEWEST, checked_by="numba")
     RUNTIME.changes.watch()
     with RUNTIME.changes.by_the_library():
         PATCHES.install()

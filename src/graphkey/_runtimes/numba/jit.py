@@ -12,7 +12,7 @@ from graphkey.plugin import Jit, check_version
 
 class Numba(Jit):
     def devices(self) -> Sequence[str]:
-        check_version("numba", numba.__version__, hook.OLDEST, hook.NEWEST)
+        check_version("numba", numba.__version__, hook.OLDEST, hook.NEWEST, checked_by="numba")
         return ["cpu"]
 
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:

@@ -26,6 +26,7 @@ from graphkey.plugin import (
     UncacheableError,
     carry,
 )
+from graphkey.plugin.code import Warned, noted_warnings
 
 _CODE = "code.pickle"
 
@@ -86,7 +87,7 @@ class CodeJob(_NumbaJob):
             raise UncacheableError(
                 refusal, Cause.STATE
             )  # so the bypass loads what a compile would make again
-        with warned.noted() as warnings:
+        with noted_warnings() as warnings:
             made = self._compile(draft, work)
         self._note(made, work.callees, warnings)
         try:
@@ -130,7 +131,7 @@ class CodeJob(_NumbaJob):
         if key.code_of(Reading(), self._request) != self._code:
             raise UncacheableError("its compile changed something that it reads", Cause.STATE)
 
-    def _note(self, made: Any, callees: list[Call], warnings: list[warned.Warned]) -> None:
+    def _note(self, made: Any, callees: list[Call], warnings: list[Warned]) -> None:
         texts = frozenset(each.text for each in warnings)
         history.note_compiled(Overload(self._call, self._settings, tuple(callees), texts), made)
         history.note_call(self._call)

@@ -16,7 +16,7 @@ from graphkey._runtimes.numba import extensions, history
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import Request
 from graphkey.plugin import Cause, Reason, UncacheableError, differences, float_mode, hex_digest
-from graphkey.plugin.code import c_library, package_digest, python_abi
+from graphkey.plugin.code import c_library, collector_paused, package_digest, python_abi
 
 # Every other setting is keyed, also one that a later release adds.
 _UNKEYED = re.compile(
@@ -30,6 +30,7 @@ _SHOWS_THE_COMPILE = re.compile(
 _HARMLESS = (0, None, "", "none")
 
 
+@collector_paused()  # the first call imports much of Numba
 def code_of(reading: Reading, request: Request) -> dict[str, str]:
     """The components that say what is compiled. The `reading` gets all that they reach."""
     cpu_target.target_context.refresh()  # which imports Numba's implementations, and others'

@@ -12,8 +12,8 @@ from graphkey._runtimes.numba.history import Call, Work
 from graphkey._runtimes.numba.inspecting import inspectable
 from graphkey._runtimes.numba.reading import Reading
 from graphkey._runtimes.numba.request import inserted
-from graphkey._runtimes.numba.warned import Warned
 from graphkey.plugin import Transient, Unsavable
+from graphkey.plugin.code import Warned
 
 
 class StoredCall(NamedTuple):
