@@ -19,6 +19,7 @@ from benchmarks.groups.pytorch import (
 )
 from benchmarks.groups.tools import dedup, scaling
 from benchmarks.groups.triton import on_a_gpu, triton
+from benchmarks.groups.warm import warm_extension, warm_jax, warm_numba, warm_pytorch, warm_triton
 from benchmarks.groups.weights import large, shared
 
 # Their programs are in the manual.
@@ -30,5 +31,5 @@ GROUPS = (
 OTHERS = (
     modules, fingerprints, crowded, shared, large, portable, dedup, scaling, iree, remote, paddle,
     launcher, tiny_functions, small_entries, store, openvino, on_a_gpu, generation, fine_tuning,
-    lora,
+    lora, warm_pytorch, warm_jax, warm_numba, warm_triton, warm_extension,
 )  # fmt: skip

@@ -48,7 +48,7 @@ def _program(path, title, aws, slow):
     hit, own_hit, fetched = race(*hits, rounds=3, warm_up=0)
     assert len({each.printed[0]["answer"] for each in (plain, miss, *hits)}) == 1
     yield Start(f"JAX: {title}", plain, own_hit, hit, fetched)
-    yield Row(f"{title}, a hit", hit, [own_hit], 1.15)
+    yield Row(f"{title}, a hit", hit, [own_hit], 0.85)
     yield Row(f"{title}, a miss", miss, [own_miss], 1.3)
     hit.name = "a local hit"
     yield Row(

@@ -60,7 +60,7 @@ def sessions():
             Program(".ort by hand", ["-c", f"{BY_HAND}kept = load({mapped!r})"]),
             rounds=21,
         )
-        yield Row(f"whole process on a hit, {title}", us, [script], 1.15)
+        yield Row(f"whole process on a hit, {title}", us, [script], 1.05)
         yield Row(f"whole process on a hit, {title}", us, [slow], 1)
         yield Start(f"onnxruntime: a session on {title}", slow, script, us)
         measured = Contender("measured", seconds=[slow.median - us.median])

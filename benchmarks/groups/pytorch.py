@@ -60,7 +60,7 @@ def tiny_functions():
         rounds=3,
     )
     assert hit.printed == warm.printed
-    yield Row("300 tiny functions, hits without direct mode", hit, [warm], 1.05)
+    yield Row("300 tiny functions, hits without direct mode", hit, [warm], 1)
 
 
 def _beside_eager(name, title, most):
