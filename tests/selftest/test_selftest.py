@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.plugins import install
-from tests.support.processes import cli_json
+from tests.support.processes import cli_json, python
 
 WRONG = """
 import graphkey, onnx, onnx.reference
@@ -33,3 +33,35 @@ def test_a_backend_whose_key_leaves_out_the_weights_fails(tmp_path, monkeypatch)
     install(tmp_path, monkeypatch, {"graphkey.backends": {"forgetful": "wrong:Forgetful"}})
     checks = cli_json("selftest", "--backend", "forgetful", status=1)["checks"]
     assert [check["name"] for check in checks if not check["passed"]] == ["weight"]
+
+
+NEWER = "import numba; numba.__version__ = {!r}"
+COMPILE = """
+import graphkey, numba
+graphkey.install()
+graphkey.subscribe(lambda event: print(event.outcome))
+numba.njit(lambda: 1)()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_newer_release_is_cached_once_that_very_build_has_passed(is_sound, tmp_path, monkeypatch):
+    pytest.importorskip("numba")
+
+    def pretend(version, more=""):
+        (tmp_path / "sitecustomize.py").write_text(NEWER.format(version) + more)
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    pretend("0.99.0", "" if is_sound else "; del numba.core.ccallback.CFunc.enable_caching")
+    refused = python(COMPILE)
+    assert refused.stdout == ""
+    assert "this is 0.99.0. `graphkey selftest --backend numba` can accept it" in refused.stderr
+    report = cli_json("selftest", "--backend", "numba", status=int(not is_sound))
+    assert report["accepted"] == ["numba"] * is_sound
+    assert python(COMPILE).stdout == "miss\n" * is_sound
+    pretend("0.99.1")
+    assert python(COMPILE).stdout == ""

@@ -1,7 +1,6 @@
 """The errors graphkey raises, and the wording they share."""
 
 import enum
-import re
 from collections.abc import Iterable
 
 
@@ -102,14 +101,3 @@ class UnsupportedVersionError(UncacheableError):
     """A hook that raises it leaves its runtime as it is."""
 
     cause = Cause.VERSION
-
-
-def check_version(runtime: str, found: str, oldest: str, newest: str = "") -> None:
-    """By the first two numbers. A hook into private parts names the `newest` that it knows."""
-
-    def numbers(version: str) -> list[int]:
-        return [*map(int, re.findall(r"\d+", version)[:2])]
-
-    if not numbers(oldest) <= numbers(found) <= numbers(newest or found):
-        known = {oldest: oldest, "": f"{oldest} and later"}.get(newest, f"{oldest} to {newest}")
-        raise UnsupportedVersionError(f"graphkey supports {runtime} {known}, and this is {found}")

@@ -23,6 +23,8 @@ _OTHER_SHORTAGE = (
     r"|killed signal|sigkill|(code|status):? -9\b"
 )
 
+READ_ONLY = "read-only"  # the label of a miss that could not be stored
+
 
 class CacheFailure(StoreError):
     """`label` is what `cache stats` counts it under. With `warn`, somebody should hear of it."""

@@ -36,11 +36,15 @@ def cpu() -> dict[str, str]:
     }
 
 
-def check_baseline() -> None:
-    """A machine that cannot run the baseline's code must not be served it."""
+def has_baseline() -> bool:
     features = set(cpu()["cpu features"].split())
     # Other systems name the features in their own ways, and no CPU has AVX2 without the rest.
-    if not (BASELINE_FEATURES if sys.platform == "linux" else {"avx2"}) <= features:
+    return (BASELINE_FEATURES if sys.platform == "linux" else {"avx2"}) <= features
+
+
+def check_baseline() -> None:
+    """A machine that cannot run the baseline's code must not be served it."""
+    if not has_baseline():
         raise UncacheableError(f"this CPU lacks the baseline, {BASELINE}", Cause.HARDWARE)
 
 

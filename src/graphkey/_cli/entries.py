@@ -8,11 +8,11 @@ from graphkey._base.resources import collector_paused
 from graphkey._base.units import format_seconds, format_size
 from graphkey._cli.output import say_table
 from graphkey._store.listing import EntryInfo
-from graphkey._store.manifest import DIGEST_PATTERN
 from graphkey._tools.describe import shorten
 
-_LONGEST_VALUE = 40
-_DIGEST, _KIND = re.compile(DIGEST_PATTERN), re.compile("^(option config|option|target) ")
+_LONGEST_SHAPES, _LONGEST_DIFFERENCES = 26, 48
+_DIGEST, _KIND = re.compile("[0-9a-f]{16}"), re.compile("^(option config|option|target) ")
+_BESIDE_A_SHAPE = re.compile(r"^tensor<|>$| \S+ \S+ \w+_grad$")  # JAX's and PyTorch's
 
 
 @collector_paused()
@@ -26,15 +26,11 @@ def say_entries(entries: list[EntryInfo]) -> None:
             entry.key[:12],
             "(damaged)" if entry.problem else entry.model or "(in memory)",
             entry.backend,
-            _shapes(entry) or "-",
+            shorten(_shapes(entry), _LONGEST_SHAPES) or "-",
             format_size(entry.size),
             _ago(entry.last_used),
             format_seconds(entry.compile_seconds),
-            ", ".join(
-                _short(entry, name)
-                for name in differing[entry.model, entry.backend]
-                if name in entry.components
-            ),
+            _differences(entry, differing[entry.model, entry.backend]),
         )
         for entry in entries
     ]
@@ -77,14 +73,21 @@ def _differing(entries: list[EntryInfo]) -> list[str]:
     ]
 
 
-def _short(entry: EntryInfo, name: str) -> str:
-    text = _DIGEST.sub(lambda digest: digest[0][:8], entry.components[name])
-    return f"{_KIND.sub('', name)}={shorten(text, _LONGEST_VALUE)}"
+def _differences(entry: EntryInfo, names: list[str]) -> str:
+    """What people can read comes first. `cache show` has the rest."""
+    held = {
+        _KIND.sub("", name): entry.components[name] for name in names if name in entry.components
+    }
+    readable = [f"{name}={text}" for name, text in held.items() if not _DIGEST.search(text)]
+    digests = [name for name, text in held.items() if _DIGEST.search(text)]
+    return shorten(", ".join(readable + digests), _LONGEST_DIFFERENCES)
 
 
 def _shapes(entry: EntryInfo) -> str:
     fixed = {
-        n.removeprefix("input "): s for n, s in entry.components.items() if n.startswith("input ")
+        name.removeprefix("input "): _BESIDE_A_SHAPE.sub("", text)
+        for name, text in entry.components.items()
+        if name.startswith("input ")
     }
     if len(fixed) > 1 and len(shapes := set(fixed.values())) == 1:
         return shapes.pop()

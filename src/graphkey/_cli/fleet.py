@@ -1,6 +1,5 @@
 """`warm` and `keygen`."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def warm(listing: str, scheduler: str | None, check: bool, jobs: int | None, as_
     else:
         lines = [
             (
-                os.path.basename(row.model),
+                row.name,
                 " ".join(f"{name}={format_shape(shape)}" for name, shape in row.shapes.items())
                 or "-",
                 f"{row.backend} on {row.hardware}" if row.hardware else row.backend,

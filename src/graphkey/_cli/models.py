@@ -1,5 +1,6 @@
 """`hash`, `compile`, `explain` and `backends`."""
 
+import os
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from graphkey._base.errors import GraphkeyError, UsageError
 from graphkey._base.units import format_seconds
 from graphkey._cli.flags import model_path, request_flags
 from graphkey._cli.inputs import for_each, models_in
+from graphkey._cli.last_run import explain_last_run
 from graphkey._cli.output import json_flag, public_fields, say, say_json, say_table, working
 from graphkey._models.backends.registry import BACKENDS, find_backend
 from graphkey._models.caching.fingerprint import fingerprint
@@ -87,11 +89,21 @@ def compile_(
 
 
 @click.command(epilog=_WHAT_MODELS_ARE)
-@_models
+@click.argument("models", nargs=-1, type=model_path)
+@click.option("--program", metavar="NAME", help="Explain this program's last run.")
 @request_flags
 @json_flag
-def explain(models: tuple[str, ...], as_json: bool, **request: Any) -> int:
-    """Say whether a compile would hit and, if not, why."""
+def explain(models: tuple[str, ...], program: str | None, as_json: bool, **request: Any) -> int:
+    """Say whether a model's compile would hit and, if not, why.
+
+    With no model, or with a script, say why the last run of a program did not hit.
+    """
+    if program is not None and models:
+        raise UsageError("name either models or a --program.")
+    if len(models) == 1 and models[0].endswith(".py"):
+        return explain_last_run(os.path.basename(models[0]), as_json=as_json)
+    if not models:
+        return explain_last_run(program, as_json=as_json)
 
     def one(file: str) -> int:
         with working(f"Reading {file}"):

@@ -23,10 +23,11 @@ def selftest(names: tuple[str, ...], programs: bool, as_json: bool) -> int:
         raise UsageError("selftest needs numpy. Install it.")
     from graphkey._selftest.selftest import CHECKS, selftest
 
-    checks, skipped = selftest(names, lambda step: say(f"testing {step}", err=True), whole=programs)
+    report = selftest(names, lambda step: say(f"testing {step}", err=True), whole=programs)
+    checks, skipped = report.checks, report.skipped
     system = f"Python {platform.python_version()}, {platform.platform()}, {cpu()['cpu']}"
     if as_json:
-        say_json({"version": __version__, "system": system, "checks": checks, "skipped": skipped})
+        say_json({"version": __version__, "system": system, **vars(report)})
     else:
         say(f"graphkey {__version__}, {system}")
         rows: dict[tuple[str, ...], list[str]] = {}
@@ -45,4 +46,6 @@ def selftest(names: tuple[str, ...], programs: bool, as_json: bool) -> int:
                 say(f"failed: {check.backend} on {check.device}, {check.name}: {check.detail}")
         for each in skipped:
             say(f"skipped: {each.backend}: {each.reason}")
+        for name in report.accepted:
+            say(f"accepted: this build of {name} is not a listed release, and is now cached here")
     return 0 if all(check.passed for check in checks) else 1

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from graphkey._base.errors import UncacheableError
-from graphkey._base.failures import CacheFailure, Corrupt, StoreUnusable, as_failure
+from graphkey._base.failures import READ_ONLY, CacheFailure, Corrupt, StoreUnusable, as_failure
 from graphkey._core.admission import admit
 from graphkey._core.differences import EDITED
 from graphkey._core.finding import Lookup
@@ -58,7 +58,7 @@ def check_writable(lookup: Lookup[Any]) -> None:
         directory.check_access()
     if not directory.writable():
         reason = f"the cache is read-only, and misses: {why_missing(lookup).text}"
-        raise StoreUnusable("read-only", reason, warn=True)
+        raise StoreUnusable(READ_ONLY, reason, warn=True)
 
 
 def why_missing(lookup: Lookup[Any]) -> Reason:

@@ -22,6 +22,7 @@ from graphkey._store.hints import WORKED_OUT
 from graphkey._store.manifest import INDEX
 from graphkey._store.orders import FOLDER as ORDERS
 from graphkey._store.programs import ProgramList
+from graphkey._store.runs import RunLog
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -51,6 +52,7 @@ class ProcessCache:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.program = settings.program or program_name()
+        self.run_log = RunLog(self.program)
         self.indexes: set[str] = set()  # the keys of those that this process has added to
         self.started: set[str] = set()  # the keys of the candidates that this process has had
         self.amended = ""  # the key whose entry this process replaced last

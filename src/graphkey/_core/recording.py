@@ -32,6 +32,8 @@ def record(outcome: Outcome[Any], subject: Subject, job: AnyJob[Any] | None) -> 
                 )
             if (table := job.write_down(as_path(f"{path}.files"), outcome.key)) is None:
                 return
+            if "compiler" in table:
+                table.setdefault("name", subject.name)
             line["table"] = table | surroundings(outcome.key, job.cache.settings, job.cache.program)
             line["secret"] = [name for name, secret in variables(outcome.key).items() if secret]
         except Exception as error:  # the program must start all the same

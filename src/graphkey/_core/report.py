@@ -102,18 +102,21 @@ def report(
     return outcome
 
 
-def tell_of_a_trace(name: str, reason: str) -> None:
+def tell_of_a_trace(name: str, reason: str, cache: ProcessCache) -> None:
     """For `graphkey run --direct`, of a function that direct mode did not spare its trace."""
-    _tell_the_launcher({"outcome": "traced", "model": name, "reason": reason})
+    _tell_the_launcher({"outcome": "traced", "model": name, "reason": reason}, cache)
 
 
-def tell_of_a_failed_compile(name: str, why_missed: str) -> None:
+def tell_of_a_failed_compile(name: str, why_missed: str, cache: ProcessCache) -> None:
     """It has no event. But it may have failed for lack of a compiler, which a hit does not need."""
     if _thread.inner is None:
-        _tell_the_launcher({"outcome": "failed", "model": name, "reason": why_missed})
+        _tell_the_launcher({"outcome": "failed", "model": name, "reason": why_missed}, cache)
 
 
-def _tell_the_launcher(line: dict[str, Any]) -> None:
+def _tell_the_launcher(line: dict[str, Any], cache: ProcessCache) -> None:
+    """And `graphkey explain`, which may be asked later."""
+    if store := cache.usable_store:
+        cache.run_log.add(store.counted_in, {n: line[n] for n in ("outcome", "model", "reason")})
     for path in log.listed_in(RUN_LOG):
         log.append_json(path, line)
     tally.tell(line)
@@ -150,7 +153,7 @@ def announce(outcome: Outcome[Any], subject: Subject, cache: ProcessCache) -> No
         outcome.tier, outcome.seconds, outcome.seconds_saved, subject.direct, cache.program,
     )  # fmt: skip
     with _if_importable:
-        _tell(event, outcome.reason.label)
+        _tell(event, outcome.reason.label, cache)
 
 
 def _saved_and_lost(outcome: Outcome[Any], seconds: float) -> tuple[float, float]:
@@ -199,8 +202,8 @@ def _log(outcome: Outcome[Any], name: str, cache: ProcessCache) -> None:
             sys.stderr.write(printable(f"graphkey: {line}") + "\n")
 
 
-def _tell(event: events.Event, cause: str) -> None:
-    _tell_the_launcher(event._asdict() | {"cause": cause})
+def _tell(event: events.Event, cause: str, cache: ProcessCache) -> None:
+    _tell_the_launcher(event._asdict() | {"cause": cause}, cache)
     for path in log.listed_in(RUN_REPORT):
         log.append_json(path, event._asdict())
     events.publish(event)

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from graphkey._base.errors import GraphkeyError, StoreError, UncacheableError
-from graphkey._base.failures import CacheFailure, OwnError, Unreadable, as_failure, as_hook_failure
+from graphkey._base.failures import (
+    READ_ONLY,
+    CacheFailure,
+    OwnError,
+    Unreadable,
+    as_failure,
+    as_hook_failure,
+)
 from graphkey._base.interruptions import interruptible
 from graphkey._base.settings import Settings
 from graphkey._core.finding import Lookup, find
@@ -77,7 +84,9 @@ def intercept(
         except Exception as error:
             if isinstance(failure, Unreadable):  # runtimes seldom say what such a file is
                 error.add_note(f"graphkey: {failure}")
-            raise OwnError(error) from None
+            carried = OwnError(error)
+            carried.why_missed = str(failure) if failure.label == READ_ONLY else ""
+            raise carried from None
 
     began, cache, made = time.perf_counter(), ProcessCache.of(Settings(disable=True)), None
     failure: CacheFailure | None = None
@@ -97,7 +106,7 @@ def intercept(
         for each in inner:  # the outer start has no event for them to belong to
             announce(*each, cache)
         if made and carried.why_missed:
-            tell_of_a_failed_compile(made.subject.name, carried.why_missed)
+            tell_of_a_failed_compile(made.subject.name, carried.why_missed, cache)
     else:
         whose, within = made.subject if made else subject, [each for each, _ in inner]
         outcome = report(outcome, whose, cache, began, made, within)

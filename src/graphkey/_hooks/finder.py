@@ -72,6 +72,17 @@ def install_under_run() -> None:
     _tell_results_at_exit()
 
 
+def hook_now(name: str) -> None:
+    """For `selftest`. It raises what the hook does, if the module has one."""
+    if name in _BUILT_IN:
+        _call(_BUILT_IN[name])
+
+
+def _call(target: str) -> None:
+    module, _, function = target.partition(":")
+    getattr(__import__(module, fromlist=[function]), function)()
+
+
 def _is_a_finder_of_ours(finder: object) -> bool:
     return type(finder).__name__ == _GraphkeyFinder.__name__  # this file may have run twice
 
@@ -142,8 +153,7 @@ def _hook(name: str, target: "str | None") -> None:
         sys.stderr.write(f"graphkey: {name} is not cached: {reason}\n")
         return _say_unhooked(name, reason)
     try:
-        module, _, function = target.partition(":")
-        getattr(__import__(module, fromlist=[function]), function)()
+        _call(target)
     except Exception as error:
         reason = f"not caching in {sys.executable}: {error}"
         if not any(each["reason"] == reason for each in _unhooked):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from graphkey._base.releases import ON_TRIAL
 from graphkey._base.settings import ENABLE, RUN_REPORT
 from graphkey._hooks.launching import hooked_environment
 
@@ -17,12 +18,15 @@ _OWN_FOLDERS = ("GRAPHKEY_", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "JAX
 _NO_COMPILER = {"CC": "absent", "CXX": "absent", "PATH": os.devnull}
 
 
-def faults(arguments: Sequence[str], folder: Path, tell: Callable[[str], None]) -> dict[str, str]:
+def faults(
+    arguments: Sequence[str], folder: Path, tell: Callable[[str], None], *, direct: bool
+) -> dict[str, str]:
     """What was wrong with the miss and with the hit, which is empty if nothing was."""
     folder.mkdir(parents=True)
     (config := folder / "config.toml").touch()
     ours = {"GRAPHKEY_CONFIG": str(config), "GRAPHKEY_DIR": str(folder / "cache")}
-    ours |= {"PYTHONPATH": hooked_environment()["PYTHONPATH"], "GRAPHKEY_DIRECT": "1", ENABLE: "1"}
+    ours |= {"PYTHONPATH": hooked_environment()["PYTHONPATH"], ENABLE: "1", ON_TRIAL: "1"}
+    ours["GRAPHKEY_DIRECT"] = str(int(direct))
     tell("plainly and as a miss")
     plain, missed = (
         _start(arguments, folder / n, env) for n, env in (("plain", {}), ("miss", ours))
@@ -30,7 +34,8 @@ def faults(arguments: Sequence[str], folder: Path, tell: Callable[[str], None]) 
     expected, miss = _result(plain, folder / "plain"), _result(missed, folder / "miss")
     tell("as a hit, with no compiler")
     hit = _result(_start(arguments, folder / "hit", ours | _NO_COMPILER), folder / "hit")
-    return {"miss": _fault(miss, expected, "miss"), "hit": _fault(hit, expected, "hit")}
+    hits_fault = _fault(hit, expected, "hit") or (_trace_in(hit) if direct else "")
+    return {"miss": _fault(miss, expected, "miss"), "hit": hits_fault}
 
 
 def _start(arguments: Sequence[str], home: Path, added: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -61,9 +66,6 @@ def _fault(got: dict[str, Any], expected: dict[str, Any], wanted: str) -> str:
     if not all(math.isclose(a, b, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE) for a, b in pairs):
         return "its answer differs from that of the plain runtime"
     for event in got["events"]:
-        is_traced = event["backend"] == "inductor" and not event["direct"]
-        if wanted == "hit" and is_traced:
-            return f"{event['model']} was not a direct hit: {event['reason']}"
         if event["outcome"] not in (wanted, "hit"):
             return f"{event['model']} was a {event['outcome']}: {event['reason']}"
     return (
@@ -71,3 +73,10 @@ def _fault(got: dict[str, Any], expected: dict[str, Any], wanted: str) -> str:
         if any(each["outcome"] == wanted for each in got["events"])
         else f"nothing was a {wanted}"
     )
+
+
+def _trace_in(got: dict[str, Any]) -> str:
+    for event in got["events"]:
+        if event["backend"] == "inductor" and not event["direct"]:
+            return f"{event['model']} was not a direct hit: {event['reason']}"
+    return ""

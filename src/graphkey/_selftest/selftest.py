@@ -6,10 +6,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from graphkey._base import releases
 from graphkey._base.errors import unknown_name
 from graphkey._base.paths import temporary_folder
 from graphkey._base.resources import usable_cores
@@ -43,48 +44,68 @@ class Skipped:
     reason: str
 
 
+@dataclass
+class Report:
+    checks: list[Check] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)  # the backends whose release is not listed
+
+
 def selftest(
     names: Collection[str], progress: Callable[[str], None], *, whole: bool = False
-) -> tuple[list[Check], list[Skipped]]:
-    """Each compiler runs in other processes, which it may crash.
-
-    Whole programs take minutes on a CPU, so they run there only if that is asked for.
-    """
-    known = [*BACKENDS.names(), *JITS.names()]
+) -> Report:
+    """Each compiler runs in other processes, which it may crash."""
+    known, report = [*BACKENDS.names(), *JITS.names()], Report()
     for name in set(names) - set(known):
         raise unknown_name("backend", name, known)
-
-    def one(name: str) -> list[Check] | Skipped:
-        progress(name)
-        with temporary_folder() as folder:
-            found = _ask(folder, {"backend": name})
-            if "error" in found:
-                return Skipped(name, found["error"])
-            version = found["version"]
-            checks = [
-                check
-                for number, device in enumerate(found["devices"])
-                for check in _test(name, version, device, folder / str(number))
-            ]
-
-            def run(number: int, device: str, title: str, arguments: list[str]) -> list[Check]:
-                def tell(stage: str) -> None:
-                    progress(
-                        f"{name} on {device}: {title} ({number + 1} of {len(wanted)}), {stage}"
-                    )
-
-                told = faults(arguments, folder / "programs" / str(number), tell).items()
-                return [Check(name, version, f"{device}: {title}", n, not f, f) for n, f in told]
-
-            wanted = [each for each in found.get("programs", ()) if whole or each[0] != "cpu"]
-            with ThreadPoolExecutor(min(usable_cores() // 2, _MOST_PROGRAMS) or 1) as inner:
-                results = inner.map(lambda pair: run(pair[0], *pair[1]), enumerate(wanted))
-                return checks + [check for each in results for check in each]
-
+    chosen = [name for name in known if name in names or not names]
     with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
-        results = list(pool.map(one, [name for name in known if name in names or not names]))
-    checks = [check for each in results if isinstance(each, list) for check in each]
-    return checks, [each for each in results if isinstance(each, Skipped)]
+        for each in pool.map(lambda name: _of_one(name, progress, whole=whole), chosen):
+            report.checks += each.checks
+            report.skipped += each.skipped
+            report.accepted += each.accepted
+    return report
+
+
+def _of_one(name: str, progress: Callable[[str], None], *, whole: bool) -> Report:
+    progress(name)
+    with temporary_folder() as folder:
+        found = _ask(folder, {"backend": name})
+        if "error" in found:
+            return Report(skipped=[Skipped(name, found["error"])])
+        checks, build = [], found["unlisted"]
+        for number, device in enumerate(found["devices"]):
+            checks += _test(name, found["version"], device, folder / str(number))
+        # Whole programs take minutes on a CPU, so they run there only when there is a reason.
+        programs = [
+            each for each in found.get("programs", ()) if whole or build or each[0] != "cpu"
+        ]
+        checks += _of_programs(name, found, programs, folder / "programs", progress)
+    passed = bool(checks) and all(check.passed for check in checks)
+    if build:
+        releases.judge(build, passed=passed)
+    return Report(checks, accepted=[name] if build and passed else [])
+
+
+def _of_programs(
+    name: str,
+    found: dict[str, Any],
+    programs: list[Any],
+    folder: Path,
+    progress: Callable[[str], None],
+) -> list[Check]:
+    def run(number: int) -> list[Check]:
+        device, title, arguments = programs[number]
+
+        def tell(stage: str) -> None:
+            progress(f"{name} on {device}: {title} ({number + 1} of {len(programs)}), {stage}")
+
+        told = faults(arguments, folder / str(number), tell, direct=not found["unlisted"])
+        place = f"{device}: {title}"
+        return [Check(name, found["version"], place, n, not f, f) for n, f in told.items()]
+
+    with ThreadPoolExecutor(min(usable_cores() // 2, _MOST_PROGRAMS) or 1) as pool:
+        return [check for each in pool.map(run, range(len(programs))) for check in each]
 
 
 def _test(backend: str, version: str, device: str, folder: Path) -> list[Check]:
@@ -106,6 +127,7 @@ def _ask(folder: Path, question: dict[str, Any]) -> dict[str, Any]:
     (answer := folder / "answer").unlink(missing_ok=True)
     environment = {name: v for name, v in os.environ.items() if not name.startswith("GRAPHKEY_")}
     environment |= {"GRAPHKEY_CONFIG": str(config), "GRAPHKEY_DIR": str(folder / "cache")}
+    environment[releases.ON_TRIAL] = "1"
     command = [
         sys.executable,
         "-P",

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from graphkey._api import Cache
+from graphkey._base import releases
 from graphkey._base.errors import one_line
 from graphkey._core.events import Event, subscribe
 from graphkey._core.jit import JITS, Jit, find_jit
+from graphkey._hooks.finder import hook_now
 from graphkey._models.backends.backend import Backend
 from graphkey._models.backends.registry import find_backend
 from graphkey._models.caching.uncached import load_uncached
@@ -118,6 +120,7 @@ def _describe(name: str) -> dict[str, Any]:
             "version": importlib.metadata.version(known[0]) if known else "",
         }
     backend = find_backend(name)
+    hook_now(name)
     if "onnx" not in backend.formats and type(backend).save_sample is Backend.save_sample:
         return {"error": "it has no sample in a format that it takes"}
     return {
@@ -139,6 +142,6 @@ if __name__ == "__main__":
         step: _guarded(_step, asked["backend"], asked["device"], step, home)
         for step in asked.get("steps", ())
     }
-    (home / "answer").write_text(
-        json.dumps(answers or _guarded(_describe, asked["backend"])), "ascii"
-    )
+    answers = answers or _guarded(_describe, asked["backend"])
+    trial = {"unlisted": releases.tried.get(asked["backend"])}
+    (home / "answer").write_text(json.dumps(answers | trial), "ascii")

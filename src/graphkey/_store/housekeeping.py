@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphkey._store import orders, programs, scratch, shared
+from graphkey._store import orders, programs, runs, scratch, shared
 from graphkey._store.directory import BACKUP_TAG
 from graphkey._store.entries import Store
 from graphkey._store.hints import EVICTED, Eviction
@@ -147,7 +147,7 @@ def prune(
 def clear(store: Store) -> Removal:
     removal = prune(store, 0, why=None)
     store.statistics.reset()
-    for folder in (orders.FOLDER, programs.FOLDER):
+    for folder in (orders.FOLDER, programs.FOLDER, runs.FOLDER):
         for child in children(store.directory.path(folder), SMALL_FILE_NAME):
             with contextlib.suppress(OSError):
                 scratch.discard(store.directory, child.path)

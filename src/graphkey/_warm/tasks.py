@@ -39,6 +39,7 @@ class Task:
     settings: dict[str, Any]
     environment: dict[str, str]
     recorded: bool = False  # `path` is what the compiler `backend` wrote down inside a program
+    name: str = ""  # of what it wrote down
 
 
 def read_list(path: str | os.PathLike[str]) -> list[Task]:
@@ -66,14 +67,13 @@ def tasks_of(table: dict[str, Any], folder: Path) -> list[Task]:
 
 
 def _graph(shared: dict[str, Any], own: dict[str, Any], folder: Path) -> Task:
-    for name in own.keys() - set(known := ("compiler", "path", "settings", "environment")):
+    for name in own.keys() - set(known := ("compiler", "name", "path", "settings", "environment")):
         raise unknown_name("key", name, known)
     if (compiler := own.get("compiler")) not in JITS.names():
         raise unknown_name("compiler", str(compiler), JITS.names())
     path = str(folder / _typed(own.get("path"), str, "each graph needs a path"))
-    return Task(
-        path, compiler, {}, {}, False, "embedded", {}, *_surroundings(_merged(shared, own)), True
-    )
+    surroundings, name = _surroundings(_merged(shared, own)), str(own.get("name", ""))
+    return Task(path, compiler, {}, {}, False, "embedded", {}, *surroundings, True, name)
 
 
 def _surroundings(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

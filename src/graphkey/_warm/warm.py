@@ -12,7 +12,7 @@ from graphkey._base.resources import usable_cores
 from graphkey._base.settings import Settings
 from graphkey._warm.cluster import Report, run_on_cluster
 from graphkey._warm.process import in_subprocess
-from graphkey._warm.tasks import read_list
+from graphkey._warm.tasks import Task, read_list
 
 # Each compiler uses several cores, and can use gigabytes.
 _MAX_DEFAULT_PROCESSES = 4
@@ -29,6 +29,7 @@ class Warmed:
     status: str
     detail: str
     seconds: float = 0.0
+    name: str = ""
 
 
 def warm(
@@ -57,10 +58,13 @@ def warm(
     for report in reports:
         found.append(report)
         progress(len(found), totals[-1])
-    return [
-        Warmed(tasks[index].path, tasks[index].backend, tasks[index].shapes, hardware, **report)
-        for index, hardware, report in sorted(found, key=lambda report: report[:2])
-    ]
+    found.sort(key=lambda report: report[:2])
+    return [_warmed(tasks[index], hardware, report) for index, hardware, report in found]
+
+
+def _warmed(task: Task, hardware: str, report: dict[str, Any]) -> Warmed:
+    name = task.name or os.path.basename(task.path)
+    return Warmed(task.path, task.backend, task.shapes, hardware, name=name, **report)
 
 
 def _run_here(work: list[dict[str, Any]], jobs: int | None) -> Iterator[Report]:

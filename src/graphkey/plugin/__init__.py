@@ -14,7 +14,6 @@ from graphkey._base.errors import (
     GraphkeyError,
     ModelError,
     UncacheableError,
-    check_version,
     one_line,
 )
 from graphkey._base.failures import OwnError, Transient, Unsavable, shortage
@@ -23,6 +22,7 @@ from graphkey._base.interruptions import interruptible
 from graphkey._base.patches import Patch, Patches, replaced
 from graphkey._base.paths import temporary_folder
 from graphkey._base.program import program_name
+from graphkey._base.releases import check_version
 from graphkey._base.resources import usable_cores
 from graphkey._base.threads import spare
 from graphkey._core.differences import differences

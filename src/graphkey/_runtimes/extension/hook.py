@@ -33,7 +33,8 @@ _thread = _Thread()
 
 
 def for_torch() -> None:
-    check_version("torch", sys.modules["torch"].__version__, "2.11", "2.16")
+    version = sys.modules["torch"].__version__
+    check_version("torch", version, "2.11", "2.16", checked_by="extension")
     TORCH.install()
 
 

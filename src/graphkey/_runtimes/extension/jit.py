@@ -25,6 +25,7 @@ class Extension(Jit):
         from torch.utils.cpp_extension import verify_ninja_availability
 
         verify_ninja_availability()
+        hook.for_torch()
         return ["cpu"]
 
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:

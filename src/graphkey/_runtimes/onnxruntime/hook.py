@@ -11,7 +11,7 @@ from graphkey.plugin import Patch, Patches, Subject, check_version, report_failu
 
 
 def install() -> None:
-    check_version("onnxruntime", onnxruntime.__version__, "1.24", "1.32")
+    check_version("onnxruntime", onnxruntime.__version__, "1.24", "1.32", checked_by="onnxruntime")
     PATCHES.install()
 
 

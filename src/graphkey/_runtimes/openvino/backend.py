@@ -27,6 +27,7 @@ from graphkey._runtimes.openvino.properties import (
 from graphkey.plugin import Backend, Cause, Cost, Request, UncacheableError, float_mode
 
 _BLOB = "model.blob"
+_PRECISION = "INFERENCE_PRECISION_HINT"
 _HARMLESS_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE")
 _UNSUPPORTED = frozenset(
     """Bernoulli Det Optional OptionalGetElement OptionalHasElement RegexFullMatch SequenceMap
@@ -205,9 +206,15 @@ class OpenVino(Backend):
             )
         return calls
 
+    def _has_a_precision(self) -> bool:
+        return any(_PRECISION in each for _, each in set_properties(self._calls(), "CPU"))
+
     def _device_and_properties(self, request: Request) -> tuple[str, dict[str, Any]]:
         properties = dict(request.options)
         device = properties.pop("device")
+        if isinstance(request.options, _OnBaseline) and not self._has_a_precision():
+            # It would choose bfloat16 by the CPU's features, which the baseline has no kernels for.
+            properties.setdefault(_PRECISION, "f32")
         return device, properties | ({"CACHE_DIR": ""} if self._callers_core else {})
 
 

@@ -24,7 +24,14 @@ from graphkey._runtimes.torch.content import is_foreign
 from graphkey._runtimes.torch.extensions import extension_digest
 from graphkey.plugin import Cause, UncacheableError, environment, option_text, replaced
 
-ON_BASELINE = {"cpp.march": BASELINE, "cpp.simdlen": 256, "cpp.dynamic_threads": True}
+ON_BASELINE = {
+    "cpp.march": BASELINE,
+    "cpp.simdlen": 256,
+    "cpp.dynamic_threads": True,
+    # The code asks for their number when it runs, and this only shapes its loops. With the
+    # builder's own number, which may be 1, Inductor would leave out what keeps threads apart.
+    "cpp.threads": 8,
+}
 _FIRST_TORCH_WITH_A_BASELINE = "2.13"
 _READS_MARKS = "get_assignments_with_compile_ignored_comments"
 _MODULES = {
@@ -229,7 +236,9 @@ def check_portable(devices: Collection[str], chosen: Iterable[str]) -> None:
         )
     check_baseline()
     for name in chosen:
-        if any(tuned in name for tuned in ("max_autotune", "MAX_AUTOTUNE", *ON_BASELINE)):
+        if any(
+            tuned in name for tuned in ("max_autotune", "MAX_AUTOTUNE", "cpu_backend", *ON_BASELINE)
+        ):
             raise UncacheableError(
                 f"the setting {name} chooses code for a particular CPU", Cause.HARDWARE
             )

@@ -25,6 +25,7 @@ def options(devices: Collection[str], *, of_a_trace: bool = False) -> dict[str, 
         **extensions.keyed_extensions(of_a_trace=of_a_trace),
         "gradients": str(torch.is_grad_enabled()),
     }
+    chosen.pop("threads", None)  # which is a part of the target
     return {
         "version": release.torch_build(),
         "torch's source": release.source_digest(),
@@ -34,7 +35,10 @@ def options(devices: Collection[str], *, of_a_trace: bool = False) -> dict[str, 
 
 
 def target(devices: Collection[str], *, portable: bool) -> dict[str, str]:
-    return {f"target {name}": text for name, text in machine(devices, portable=portable).items()}
+    described = machine(devices, portable=portable)
+    if "cpu" in devices and not portable:
+        described["threads"] = str(torch.get_num_threads())
+    return {f"target {name}": text for name, text in described.items()}
 
 
 def _check_cacheable(settings: dict[str, str]) -> None:

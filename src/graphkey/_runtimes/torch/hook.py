@@ -10,10 +10,12 @@ import torch
 from graphkey._base import log
 from graphkey._base.errors import UnsupportedVersionError
 from graphkey._base.settings import Settings
+from graphkey._core.process import ProcessCache
+from graphkey._core.report import tell_of_a_trace
 from graphkey._runtimes.torch.direct import assuming
 from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
 from graphkey._runtimes.torch.library import RUNTIME
-from graphkey._runtimes.torch.release import check_torch
+from graphkey._runtimes.torch.release import check_torch, is_listed
 from graphkey.plugin import GraphkeyError, Patch, Patches, Subject, intercept
 
 # A stage for later: Inductor's import brings in Dynamo halfway, when its backends cannot follow.
@@ -68,6 +70,11 @@ def _start_frame(plain: Any, arguments: Any, named: dict[str, Any]) -> Any:
     except Exception:  # the graph's start says what is wrong
         chosen = None
     if chosen is None:
+        return trace()
+
+    if not is_listed():
+        reason = "direct mode does not know this release of torch"
+        tell_of_a_trace(given["code"].co_qualname, reason, ProcessCache.of(settings))
         return trace()
 
     def job() -> Any:

@@ -4,14 +4,21 @@ import functools
 
 import torch
 
-from graphkey.plugin import check_version, hex_digest
+from graphkey.plugin import UncacheableError, check_version, hex_digest
 from graphkey.plugin.code import package_digest
 
 OLDEST_TORCH, NEWEST_TORCH = "2.11", "2.16"
 
 
-def check_torch() -> None:
-    check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH)
+def check_torch(checked_by: str = "torch") -> None:
+    check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH, checked_by=checked_by)
+
+
+def is_listed() -> bool:
+    try:
+        return check_version("torch", torch.__version__, OLDEST_TORCH, NEWEST_TORCH)
+    except UncacheableError:
+        return False
 
 
 def torch_build() -> str:

@@ -15,7 +15,7 @@ _signature = functools.cache(inspect.signature)
 
 
 def install() -> None:
-    check_version("triton", triton.__version__, OLDEST, NEWEST)
+    check_version("triton", triton.__version__, OLDEST, NEWEST, checked_by="triton")
     RUNTIME.changes.watch()
     with RUNTIME.changes.by_the_library():
         PATCHES.install()

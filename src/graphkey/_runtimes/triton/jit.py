@@ -14,7 +14,7 @@ class Triton(Jit):
 
         from graphkey._runtimes.triton import hook
 
-        check_version("triton", triton.__version__, hook.OLDEST, hook.NEWEST)
+        check_version("triton", triton.__version__, hook.OLDEST, hook.NEWEST, checked_by="triton")
         try:
             return [triton.runtime.driver.active.get_current_target().backend]
         except (RuntimeError, ImportError):

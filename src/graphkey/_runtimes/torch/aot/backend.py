@@ -40,6 +40,11 @@ class Options(NamedTuple):
         # Left to itself, the code may start any number of threads, with room for this many.
         return {"cpp.threads": torch.get_num_threads()} | self.settings
 
+    @property
+    def fixed_threads(self) -> int:
+        """0 if the code asks for their number."""
+        return 0 if self.portable else int(self.effective_settings["cpp.threads"])
+
 
 class Inductor(Backend):
     """For exported programs. Options are Inductor's settings."""
@@ -48,11 +53,12 @@ class Inductor(Backend):
     registered_name = "inductor"
 
     def version(self) -> str:
-        release.check_torch()
+        release.check_torch(checked_by="inductor")
         return release.torch_build()
 
     def key_revision(self, request: Request) -> int:
-        return 2  # the code of revision 1 could crash with more threads than it was compiled for
+        # Earlier code could go wrong with more threads than it was compiled with.
+        return 3 if request.options.portable else 2
 
     def parse_options(self, options: Mapping[str, Any]) -> Options:
         return Options(configuration.parse_settings(options))
@@ -121,7 +127,7 @@ class Inductor(Backend):
             "guards": guards,
             "device": self.gpu_index(request),
             "compiler": version,
-            "threads": request.options.effective_settings.get("cpp.threads", 0),
+            "threads": request.options.fixed_threads,
         }
 
     def gpu_index(self, request: Request) -> int:

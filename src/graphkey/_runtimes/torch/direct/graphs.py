@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from graphkey._base.hardware import has_baseline
 from graphkey._core.process import ProcessCache
 from graphkey._core.start import look_up
 from graphkey._runtimes.torch import context, machine, modes, operators
@@ -50,7 +51,7 @@ class Graph(NamedTuple):
     guards: str
     autograd: str  # PyTorch's key for its result, inside the entry
     brought: dict[str, str]
-    portable: bool
+    can_be_portable: bool
     has_attention: bool  # on a GPU
 
 
@@ -68,7 +69,7 @@ def graph_of(job: Any, options: dict[str, str], guards: str) -> Graph:
         raise UncacheableError(
             f"its {min(lost)[0]} is another while its graph is compiled", Cause.STATE
         )
-    portable = "target baseline" in job.key.components
+    portable = job.can_be_portable
     artifact = job.artifact
     return Graph(
         differing, guards, artifact.autograd_key, artifact.brought, portable, has_attention
@@ -124,7 +125,8 @@ class _StoredGraph(IndexedJob[Callable[..., Any]]):
             modes.settle_attention_order()
             merged |= {_ORDER: modes.attention_order()}
         components = {name: text for name, text in merged.items() if text is not None}
-        portable = self._graph.portable and self.cache.settings.target == "portable"
+        is_asked_for = self.cache.settings.target == "portable"
+        portable = is_asked_for and self._graph.can_be_portable and has_baseline()
         self._key = Key(
             components | context.target(components["devices"].split(), portable=portable)
         )

@@ -168,7 +168,7 @@ class FrameJob(IndexedJob[Any]):
         why = "it has not been traced here before" if own.reason.label == "new" else own.reason.text
         if own.name != "hit" and own.value.guarded_code:
             place = programs_place_of(self._frame.code, self._frame.variables)
-            tell_of_a_trace(f"{self._name}, at {place}", why + self._remark)
+            tell_of_a_trace(f"{self._name}, at {place}", why + self._remark, self.cache)
         if not inner:
             return None
         worst = min(inner, key=lambda each: _WORST_FIRST.index(each.name))
@@ -191,7 +191,9 @@ class FrameJob(IndexedJob[Any]):
         if self._written is None:
             return None
         content = self._written | {"components": self._key.components, "source": self._key.source}
-        return recording.write_candidate(content, folder, whole)
+        return recording.write_candidate(content, folder, whole) | {
+            "name": self._key.source["name"]
+        }
 
     def _refused(self, text: str, progress: int) -> Reason:
         reason = Reason("trace", text)

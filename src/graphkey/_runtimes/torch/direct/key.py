@@ -1,6 +1,7 @@
 """A frame's cheap key, and the conditions that are known before any fact is read."""
 
 import glob
+import json
 import re
 import sys
 from pathlib import Path
@@ -55,7 +56,7 @@ def options() -> dict[str, str]:
 
 
 def of_the_call(frame: Frame, sizes_seen: Any, *, whole_graph: bool) -> dict[str, str]:
-    state, code = torch._C._dynamo.guards.GlobalStateGuard().__getstate__(), frame.code
+    code = frame.code
     nameless = code.replace(co_name="")  # after a graph break, the name has a line's number
     return {
         "code": hex_digest(code_digest(nameless).encode() + code.co_linetable),
@@ -65,7 +66,7 @@ def of_the_call(frame: Frame, sizes_seen: Any, *, whole_graph: bool) -> dict[str
         "option forward AD": str(torch.autograd.forward_ad._current_level),
         "option a GPU is present": str(torch.accelerator.is_available()),
         "option current GPU": _current_gpu(),
-        "option torch's global state": hex_digest(state.encode()),
+        "option torch's global state": _global_state(),
         "option the profiler": str(torch.autograd._profiler_enabled()),
         "option DDP's buckets": _buckets(),
     }
@@ -87,6 +88,13 @@ def tables() -> list[str | None]:
         extensions.table_digest(module.decompositions) if module else None,
         extensions.lowering_table() if "torch._inductor.lowering" in sys.modules else None,
     ]
+
+
+def _global_state() -> str:
+    """No trace depends on the number of threads. A graph's key has it, and a live guard too."""
+    state = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
+    del state["num_threads"]
+    return hex_digest(json.dumps(state).encode())
 
 
 def _current_gpu() -> str:

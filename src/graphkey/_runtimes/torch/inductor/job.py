@@ -66,12 +66,14 @@ class GraphJob(IndexedJob[Compiled]):
             self.artifact.to_retrace = "the program's own compiler has to see it"
 
     def cheap_key(self) -> Key:
-        if portable := self.cache.settings.target == "portable":
-            try:
-                configuration.check_portable(self.call.devices(), configuration.changed_settings())
-                self._growth.settings |= configuration.ON_BASELINE
-            except UncacheableError as refusal:
-                portable, self.caveat = False, f"not portable: {refusal}"
+        portable = self.cache.settings.target == "portable"
+        # A trace that is recorded here may find its graph built under the other target.
+        refusal = self._why_not_portable() if portable or self.cache.settings.direct else "unasked"
+        self.can_be_portable = not refusal
+        if portable and refusal:
+            portable, self.caveat = False, f"not portable: {refusal}"
+        if portable:
+            self._growth.settings |= configuration.ON_BASELINE
         try:
             made = self.key_for(portable=portable)
         except UnkeyedExtensionError:  # PyTorch's own caches cannot tell it from another either
@@ -85,6 +87,15 @@ class GraphJob(IndexedJob[Compiled]):
         if is_recording() or (self.cache.settings.direct and self.call.has_gradients()):
             self._write_graph()  # before the compile changes it
         return made
+
+    def _why_not_portable(self) -> str:
+        if any("flex_attention" in str(node.target) for node in self.call.nodes()):
+            return "Inductor writes FlexAttention for one CPU and one number of threads"
+        try:
+            configuration.check_portable(self.call.devices(), configuration.changed_settings())
+        except UncacheableError as refusal:
+            return str(refusal)
+        return ""
 
     def key_for(self, *, portable: bool) -> Key:
         return key.key_for(self.call, self.subject.name, portable=portable)

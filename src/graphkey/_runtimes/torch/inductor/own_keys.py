@@ -100,6 +100,7 @@ def hash_details(
         return
     # The entry's key has the machine. Without it here, a recording can name the result.
     details.system_info = None
+    vars(details).pop("cpp_runtime_thread_count", None)
     own = pickle.loads(details.autograd_config).items()
     details.autograd_config = {n: v for n, v in own if not is_ignored(n)}
     details.inductor_config = {
