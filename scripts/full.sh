@@ -66,6 +66,12 @@ other_environments() {
   npm install --silent --ignore-scripts --prefix "$work/node" onnxruntime-node@1.30.0
   NODE_PATH=$work/node/node_modules tests_in for-node none tests/runtimes/onnxruntime/test_portable.py -k node
 
+  if [[ $slow ]]; then
+    echo "== Ray's workers"
+    environment "$work/ray" '.[models,numba]' ray pytest hypothesis
+    tests_in ray none tests/test_launchers.py -k ray
+  fi
+
   echo "== The lowest versions that pyproject.toml allows"
   environment "$work/lowest" --resolution lowest-direct -r pyproject.toml \
     --extra models --extra onnxruntime --extra openvino --extra iree --extra remote --extra cluster
