@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.support.models import save_scaler
 from tests.support.processes import cli, cli_json, error_line
 
@@ -28,3 +30,20 @@ def test_it_says_why_the_last_run_missed_and_forgets_the_one_before(tmp_path):
     assert "app.py" in error_line(cli("explain", "--program", "ap.py"))
     cli("cache", "clear", "--yes")
     assert "no program has used this cache" in error_line(cli("explain"))
+
+
+@pytest.mark.slow
+def test_a_frame_that_dynamo_leaves_to_python_has_not_failed_to_compile(tmp_path):
+    pytest.importorskip("torch")
+    code = """
+import torch
+def step(x):
+    for _ in range(2):
+        torch._dynamo.graph_break()
+    return x
+torch.compile(step)(torch.ones(2))
+torch.compile(lambda x: x @ x)(torch.ones(2, 2))
+"""
+    done = cli("run", "--direct", "--summary", "--", sys.executable, "-c", code)
+    assert (done.returncode, "failed" in done.stderr) == (0, False)
+    assert {start["outcome"] for start in cli_json("explain")["not_hits"]} == {"traced", "miss"}

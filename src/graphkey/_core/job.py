@@ -98,6 +98,10 @@ class AnyJob(ABC, Generic[T]):
         """Why an earlier entry's key is not this one."""
         return differences(old.key, key.components)
 
+    def is_a_failure(self, error: BaseException) -> bool:
+        """False for an error of the build's by which the runtime only chooses another way."""
+        return True
+
     def meanwhile(self) -> Callable[[], T] | None:
         """What makes a value to use while another process builds. None if nothing does."""
         return None

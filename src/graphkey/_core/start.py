@@ -105,7 +105,7 @@ def intercept(
         own = carried.error
         for each in inner:  # the outer start has no event for them to belong to
             announce(*each, cache)
-        if made and carried.why_missed:
+        if made and carried.why_missed and made.is_a_failure(own):
             tell_of_a_failed_compile(made.subject.name, carried.why_missed, cache)
     else:
         whose, within = made.subject if made else subject, [each for each, _ in inner]

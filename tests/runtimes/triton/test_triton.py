@@ -281,6 +281,8 @@ def kernel(out): tl.store(out, tl.sum(tl.load(out + tl.arange(0, 64))))""",
 
 @pytest.mark.parametrize("what", CHANGED)
 def test_what_lies_outside_a_kernels_source_counts(what, tmp_path):
+    if "dataclass" in what and pytest.importorskip("triton").__version__[:4] in ("3.6.", "3.7."):
+        pytest.skip("this Triton cannot read an attribute of a constant")
     seen = []
     for number in ("31", "47"):
         source = HEAD + CHANGED[what].replace("NUMBER", number)

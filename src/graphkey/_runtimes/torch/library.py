@@ -29,6 +29,7 @@ _SKIPPED = {
     "a key describes the devices": "cuda xpu mtia mps cpu accelerator random",
     "patched.py looks at operators": r"_VF _C _tensor functional linalg fft special ops",
     "a key has each custom operator": r"library _library\.(custom_ops|simple_registry)",
+    "a key has each Triton kernel": r"_higher_order_ops\.triton_kernel_wrap\.kernel_side_table",
     "extensions.py keys it": r"""_inductor\.lowering\.((user_)?lowerings|_maybe_layout_constraints)
         _inductor\.codegen\.common\.(device_codegens|custom_backend_\w+)""",
     "it lists the operators that have been dispatched": r"_ops\.cached_ops",

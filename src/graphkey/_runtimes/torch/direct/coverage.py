@@ -139,7 +139,7 @@ KINDS = {
         UserDefinedOrderedDict UserDefinedDefaultDict UserDefinedList UserDefinedDeque
         UserDefinedTuple UserDefinedSet UserDefinedFrozenset NamedTuple StructSequence
         MutableMapping SimpleNamespace Enum UnspecializedNNModule UnspecializedBuiltinNNModule
-        GenericContextWrapping AutogradFunctionContext ContextVar Optimizer""",
+        GenericContextWrapping AutogradFunctionContext Optimizer""",
         _INSTANCE,
     ),
     "Typing": _CODE | _TAKEN_APART,
@@ -159,7 +159,7 @@ KINDS = {
         _MODE,
     ),
     **_each(
-        """CondHigherOrder WhileLoopHigherOrder CheckpointHigherOrder WrapHigherOrder
+        """CondHigherOrder WhileLoopHigherOrder CheckpointHigherOrder
         AutogradFunctionApply FlexAttentionHigherOrder""",
         _SUBGRAPH,
     ),
@@ -256,7 +256,8 @@ _READING_NO_STATE = {
     "it is Dynamo's own machinery, which keeps objects or tells their classes": r"""
         torch\.(fx|_guards|_subclasses|_functorch|_higher_order_ops|_logging|_library|_ops|_utils
         |_prims_common|_inductor|_dispatch|_compile|_sources|_jit_internal|_export|overrides
-        |compiler|utils\._|utils\.weak|distributed)|torch:|sympy|mpmath|contextlib|logging|traceback
+        |_custom_class_base|_opaque_base|compiler|utils\._|utils\.weak|distributed)|torch:
+        |sympy|mpmath|contextlib|logging|traceback
         |weakref|_weakrefset|dis:|functools|threading|(_frozen_)?importlib|typing:cast
         |namedtuple_""",
     "it reads classes, functions and attributes by a name that is in use": r"""inspect:|abc:

@@ -1,6 +1,7 @@
 """The facts of one frame, with what is particular to PyTorch's objects and to Python's globals."""
 
 import builtins
+import copyreg
 import os
 import sys
 import types
@@ -41,6 +42,7 @@ class FrameFacts(Opening):
         self.gone_through: set[int] = set()  # the ids of the dictionaries that were read whole
         self._registries = {id(sys.modules), id(vars(os.environ)["_data"]), id(output.local_scope)}
         self._registries |= {id(output.global_scope), id(vars(builtins))}
+        self._registries.add(id(copyreg.dispatch_table))
         self._registries |= {id(value) for value in _torchs_registries()}
 
     def is_a_registry(self, value: Any) -> bool:

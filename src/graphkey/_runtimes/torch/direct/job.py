@@ -184,6 +184,9 @@ class FrameJob(IndexedJob[Any]):
             seconds_lost=own.seconds_lost,
         )
 
+    def is_a_failure(self, error: BaseException) -> bool:
+        return isinstance(error, torch._dynamo.exc.BackendCompilerFailed)
+
     def waits_for_others(self, frame: FrameType) -> bool:
         return ranks.is_in_a_collective(frame)
 

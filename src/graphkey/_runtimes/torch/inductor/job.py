@@ -7,6 +7,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import torch
+
 from graphkey._base.resources import collector_paused
 from graphkey._core.report import is_recording
 from graphkey._runtimes.torch import configuration, machine, recording
@@ -157,6 +159,12 @@ class GraphJob(IndexedJob[Compiled]):
     def meanwhile(self) -> Callable[[], Compiled] | None:
         frame = frame_being_traced()
         return frame and (lambda: until_built(self.call.graph, frame.f_code, self.cache, self.key))
+
+    def is_a_failure(self, error: BaseException) -> bool:
+        dynamos = torch._dynamo.exc
+        return not isinstance(
+            error, dynamos.RestartAnalysis | dynamos.SkipFrame | dynamos.Unsupported
+        )
 
     def waits_for_others(self, frame: FrameType) -> bool:
         return ranks.is_in_a_collective(frame)
