@@ -40,7 +40,7 @@ JSON = [
     ("dedup a.onnx --dry-run", "nodes_before nodes_after nodes_saved bytes_before bytes_after bytes_saved changed"),
     ("convert a.onnx -o a.ort", "format size verified agreement max_difference"),
     ("partition a.onnx", "partitions index digest supported inputs outputs types nodes operators"),
-    ("warm warm.toml", "results model backend shapes hardware status detail seconds"),
+    ("warm warm.toml", "results model backend shapes hardware status detail seconds name"),
     ("keygen", "private_file public_file public_key"),
     ("cache ls", f"entries {ENTRY}"),
     ("cache export -o a.tar", f"entries {ENTRY}"),
@@ -48,7 +48,7 @@ JSON = [
     ("cache show a.onnx", f"path {ENTRY}"),
     ("cache rm a.onnx", f"entries freed_bytes dry_run stuck {ENTRY}"),
     ("bench a.onnx", "model backend outcome reason plain_seconds hit_seconds miss_seconds plain_private_bytes hit_private_bytes disk_bytes helps verdict"),
-    ("selftest --backend onnxruntime", "version system skipped checks backend device name passed detail"),
+    ("selftest --backend onnxruntime", "version system skipped accepted checks backend device name passed detail"),
     ("cache verify", "checked damaged"),
     ("cache prune --max-size 0", f"entries freed_bytes dry_run stuck {ENTRY}"),
 ]  # fmt: skip

@@ -18,7 +18,7 @@ from jax._src.lib.mlir import ir
 from graphkey._runtimes.jax import jaxprs
 from graphkey._runtimes.jax.library import RUNTIME
 from graphkey._runtimes.jax.modules import Deferred, Summary, summary_of
-from graphkey.plugin import Cause, UncacheableError, one_line
+from graphkey.plugin import Cause, UncacheableError, interruptible, one_line
 from graphkey.plugin.code import Notes, noted_warnings
 
 # With any of these the program asks to see a lowering, or for its places in the source.
@@ -31,6 +31,7 @@ _noting = threading.Lock()
 _changed: list[str] = []  # JAX's caches keep the effect of a patch that has been taken out again
 
 
+@interruptible
 def lower(plain: Callable[..., Any], name: str, jaxpr: Any, named: dict[str, Any]) -> Any:
     """As JAX's `lower_jaxpr_to_module`, but it may give a stand-in for the module."""
     call = functools.partial(plain, name, jaxpr, **named)
