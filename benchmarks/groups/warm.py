@@ -61,7 +61,7 @@ def _beside(name, title, runtime, own, most, *others, **ours):
     hit = Script("graphkey", [*RUN, path], env=apart | ours)
     warm = Script("its own warm cache", [path], env=own)
     paused = Script("its own, with the collector paused", ["-c", _PAUSED, runtime, path], env=own)
-    race(hit, warm, paused, *others, rounds=5, warm_up=2)
+    race(hit, warm, paused, *others, rounds=3, warm_up=2)
     assert hit.printed[-1]["answer"] == warm.printed[-1]["answer"]
     yield Row(title, hit, [warm], most)
     yield Row(title, hit, [paused])

@@ -26,7 +26,8 @@ for table in tables:
 """
 RUNTIMES = {
     "jax": (
-        "import jax\ndef start(): return jax.jit(lambda x: x * 2)(1.0).item()",
+        "import jax\njax.__spec__._initializing = True  # as when it is hooked at its import\n"
+        "def start(): return jax.jit(lambda x: x * 2)(1.0).item()",
         ["jax.hook"],
     ),
     "onnxruntime": (
