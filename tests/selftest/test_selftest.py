@@ -56,7 +56,10 @@ def test_a_newer_release_is_cached_once_that_very_build_has_passed(is_sound, tmp
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    pretend("0.99.0", "" if is_sound else "; from numba.core.ccallback import CFunc; del CFunc.enable_caching")
+    pretend(
+        "0.99.0",
+        "" if is_sound else "; from numba.core.ccallback import CFunc; del CFunc.enable_caching",
+    )
     refused = python(COMPILE)
     assert refused.stdout == ""
     assert "this is 0.99.0. `graphkey selftest --backend numba` can accept it" in refused.stderr
