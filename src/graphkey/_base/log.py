@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+from typing import Any
 
 from graphkey._base.errors import printable
 
@@ -36,6 +37,14 @@ def append_json(path: str, event: object) -> None:
     """In one write, so that the lines of several processes do not mix."""
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
         file.write(json.dumps(event).encode() + b"\n")
+
+
+def json_lines(data: bytes) -> list[Any]:
+    lines = []
+    for text in data.splitlines():
+        with contextlib.suppress(ValueError):  # a blank line, or one that was cut short
+            lines.append(json.loads(text))
+    return lines
 
 
 def listed_in(variable: str) -> list[str]:

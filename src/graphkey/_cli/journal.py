@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphkey._base.errors import GraphkeyError
+from graphkey._base.log import json_lines
 from graphkey._base.settings import Settings
-from graphkey._core.tally import Line, parsed
+from graphkey._core.tally import Line
 from graphkey._store.entries import Store
 from graphkey._store.scratch import new_path
 
@@ -34,7 +35,7 @@ class Journal:
 
     def lines(self) -> list[Line]:
         self._file.seek(0)
-        return parsed(self._file.read())
+        return json_lines(self._file.read())
 
 
 @contextlib.contextmanager

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from graphkey._base.errors import GraphkeyError
 from graphkey._base.settings import Settings
-from graphkey._core.process import ProcessCache
-from graphkey._store.hints import WORKED_OUT
+from graphkey._core.process import ProcessCache, StoredMemory
 
 
-class Notes:
+class Notes(StoredMemory):
     """A note may be lost at any time. Its subject must say all that it follows from."""
 
     def __init__(self, cache: ProcessCache) -> None:
-        self._hints = cache.store.hints
+        super().__init__(cache.store)
         self.are_doubted = cache.settings.verify or cache.settings.refresh
 
     @staticmethod
@@ -24,9 +21,3 @@ class Notes:
             return Notes(cache) if cache.settings.memo and not cache.settings.disable else None
         except (GraphkeyError, OSError):  # the start will say what is wrong
             return None
-
-    def get(self, subject: str) -> Any:
-        return self._hints.get(WORKED_OUT, subject)
-
-    def put(self, subject: str, value: Any) -> None:
-        self._hints.put(WORKED_OUT, subject, value)

@@ -35,7 +35,7 @@ _MOST_CANDIDATES = 64
 _RENEWAL_SECONDS, _SAFE_PLACES = 24 * 3600, _MOST_CANDIDATES // 4
 
 
-class _Memory:
+class StoredMemory:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -71,7 +71,7 @@ class ProcessCache:
         """Raises StoreUnusable. Each start asks, as the folder can change hands at any time."""
         self._store = None
         self._store = store = Store.open(self.settings)
-        memories[:] = [_Memory(store)] if self.settings.memo else []
+        memories[:] = [StoredMemory(store)] if self.settings.memo else []
         return store
 
     @property

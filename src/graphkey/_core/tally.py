@@ -5,7 +5,6 @@ below that one leave their events in the cache's `staging` folder, which is clea
 """
 
 import contextlib
-import json
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -41,18 +40,10 @@ def show(unhooked: list[Line]) -> None:
     with contextlib.suppress(OSError):
         if path := _shared_file(make_folder=False):
             with open(path, "rb") as file:
-                lines += parsed(file.read())
+                lines += log.json_lines(file.read())
             os.unlink(path)
     if lines:
         log.show(result(lines))
-
-
-def parsed(data: bytes) -> list[Line]:
-    lines = []
-    for text in data.splitlines():
-        with contextlib.suppress(ValueError):  # a blank line, or one that a full disk cut short
-            lines.append(json.loads(text))
-    return lines
 
 
 def result(lines: list[Line]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphkey._base.digest import encode, hex_digest
 from graphkey._base.errors import StoreError
+from graphkey._base.log import json_lines
 from graphkey._base.program import began_ns
 from graphkey._store.directory import CacheDirectory
 
@@ -43,25 +44,20 @@ class RunLog:
 
 
 def last_runs(directory: CacheDirectory) -> dict[str, list[Line]]:
-    """By program, the latest last."""
+    """By program."""
     runs = []
     with contextlib.suppress(OSError):
         for name in os.listdir(directory.path(FOLDER)):
             with contextlib.suppress(OSError):
                 runs.append(_last_run(_read(directory.path(FOLDER, name))))
-    ordered = sorted(filter(None, runs), key=lambda run: run[-1]["time"])
-    return {run[-1]["program"]: run for run in ordered}
+    return {run[-1]["program"]: run for run in runs if run}
 
 
 def _last_run(data: bytes) -> list[Line]:
     """The latest process, and those that were at work since it or another of them began."""
-    lines = []
-    for text in data.splitlines():
-        with contextlib.suppress(ValueError):  # a blank line, or one that was cut short
-            lines.append(json.loads(text))
     run: list[Line] = []
     began = 0
-    for line in reversed(lines):
+    for line in reversed(json_lines(data)):
         if run and line["time"] < began:
             break
         began = min(began, line["began"]) if run else line["began"]
