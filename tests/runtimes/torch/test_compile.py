@@ -120,6 +120,18 @@ for _ in range(2):
     assert saved == [[False, False], [True, False]]
 
 
+def test_dynamo_traces_nothing_of_graphkeys_when_a_compiled_function_imports(tmp_path):
+    code = """
+import importlib, torch
+@torch.compile(backend="eager")
+def late(x):
+    importlib.import_module("torch.ao.ns")
+    return x + 1
+late(torch.ones(2))
+print([each.co_name for each in torch._dynamo.utils.get_compilation_metrics()])"""
+    assert run_events(tmp_path, "-c", code)[0] == finish(spawn("-c", code)).stdout
+
+
 RANKS = """
 import os, sys, torch, torch.distributed as dist
 from torch.distributed import _functional_collectives as collectives

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from graphkey._base.errors import UnsupportedVersionError
 from graphkey._base.settings import Settings
 from graphkey._core.process import ProcessCache
 from graphkey._core.report import tell_of_a_trace
+from graphkey._identity.sources import OWN_FOLDER
 from graphkey._runtimes.torch.direct import assuming
 from graphkey._runtimes.torch.inductor.starting import compile_module, for_every_compile, thread
 from graphkey._runtimes.torch.library import RUNTIME
@@ -114,8 +116,16 @@ def _compiler_config(plain: Any, inductor: Any) -> Any:
         return torch._inductor.config.get_config_copy()
 
 
+def _skips(plain: Any, asked: Any, *arguments: Any, **named: Any) -> Any:
+    """An import or another runtime's compile can bring graphkey into a compiled function."""
+    if type(asked) is types.CodeType and asked.co_filename.startswith(OWN_FOLDER):
+        return True
+    return plain(asked, *arguments, **named)
+
+
 PATCHES = Patches(
     "torch",
+    Patch("torch._dynamo.trace_rules", "check", _skips),
     Patch("torch._dynamo.backends.common", "aot_module_simplified", compile_module, _BACKENDS),
     Patch("torch._dynamo.convert_frame", "_compile", _compile_frame),
     Patch("torch", "_TorchCompileInductorWrapper.get_compiler_config", _compiler_config),
