@@ -78,6 +78,25 @@ def test_candidates_travel_in_a_bundle_suit_other_weights_and_are_verified(tmp_p
     assert not any(event["direct"] for event in events)
 
 
+@pytest.mark.slow
+@pytest.mark.posix
+def test_a_compiled_ddp_wrapper_hits_directly_though_it_calls_a_native_logger(tmp_path):
+    code = """
+import sys, torch
+torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}", rank=0, world_size=1)
+class Model(torch.nn.Linear):
+    def forward(self, x): return x @ self.weight
+model = torch.nn.parallel.DistributedDataParallel(Model(2, 2, bias=False))
+torch.compile(model)(torch.ones(2, 2)).sum().backward()
+print(model.module.weight.grad[0, 0].item())
+torch.distributed.destroy_process_group()"""
+    for start in "12":
+        store, env = tmp_path / start, {"GLOO_SOCKET_IFNAME": "lo"}
+        printed, events = run_events(tmp_path, "-c", code, store, flags=["--direct"], env=env)
+    assert printed == "2.0\n"
+    assert {(event["outcome"], event["direct"]) for event in events} == {("hit", True)}
+
+
 SECRETIVE = """
 import os, random, torch
 from torch._dynamo import variables

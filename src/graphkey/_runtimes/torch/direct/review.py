@@ -91,7 +91,7 @@ class Review:
             self.keys.setdefault(id(variable), []).append(key)
         elif operation not in ("attribute", "constant"):
             self.gone_through.add(id(variable))
-        if operation == "method":
+        if operation == "method" and not is_left_to_python:
             self._handed(str(name), [variable, *step.given[1], *step.given[2].values()])
         elif operation in ("arithmetic", "text"):
             self._check_addresses([variable, *step.given], step.method)
