@@ -16,13 +16,29 @@ class Memory(Protocol):
 
 # The core gives it a place that lasts, unless the settings forbid that.
 memories: list[Memory] = []
+_Fields = tuple[int, ...]  # of a Stamp, which is slower to make
 
 
 def of_files(kind: str, paths: Sequence[str], work_out: Callable[[], Any]) -> Any:
     """What `work_out` gives, which must follow from these files' content and suit JSON."""
-    if not (memories and paths):
+    return _remembered(kind, paths, _stamps(paths), work_out) if memories else work_out()
+
+
+def of_steady_files(
+    kind: str, paths: Sequence[str], work_out: Callable[[str], Any]
+) -> dict[str, Any]:
+    """What `work_out` gives for each, but for those of an image, whose stamps tell nothing."""
+    stamps = dict(zip(paths, _stamps(paths), strict=True)) if memories else {}
+    steady = {path: stamp for path, stamp in stamps.items() if stamp and _has_a_fine_time(stamp)}
+    values = _remembered(kind, [*steady], [*steady.values()], lambda: [*map(work_out, steady)])
+    return dict(zip(steady, values, strict=True))
+
+
+def _remembered(
+    kind: str, paths: Sequence[str], stamps: list[_Fields | None], work_out: Callable[[], Any]
+) -> Any:
+    if not paths:
         return work_out()
-    stamps = _stamps(paths)
     subject = f"{kind} {hex_digest(ascii((paths, stamps)).encode())}"
     if (known := memories[0].get(subject)) is not None:
         return known
@@ -33,8 +49,8 @@ def of_files(kind: str, paths: Sequence[str], work_out: Callable[[], Any]) -> An
     return value
 
 
-def _stamps(paths: Sequence[str]) -> list[tuple[int, ...] | None]:
-    stamps: list[tuple[int, ...] | None] = []
+def _stamps(paths: Sequence[str]) -> list[_Fields | None]:
+    stamps: list[_Fields | None] = []
     for path in paths:
         try:
             now = os.stat(path)
@@ -45,14 +61,18 @@ def _stamps(paths: Sequence[str]) -> list[tuple[int, ...] | None]:
     return stamps
 
 
-def _will_show_a_write(paths: Sequence[str], stamps: list[tuple[int, ...] | None]) -> bool:
+def _will_show_a_write(paths: Sequence[str], stamps: list[_Fields | None]) -> bool:
     """One file speaks for its disk. Nobody keeps an installed file mapped for writing."""
     from graphkey._base.stamps import shows_every_write
 
     present = [(path, Stamp(*fields)) for path, fields in zip(paths, stamps, strict=True) if fields]
-    if not all(stamp.settled() and stamp.ctime_ns % 1_000_000_000 for _, stamp in present):
+    if not all(stamp.settled() and _has_a_fine_time(stamp) for _, stamp in present):
         return False
     samples = {
         stamp.device: FileBlob(path, stamp, 0, stamp.size) for path, stamp in present if stamp.size
     }
     return all(map(shows_every_write, samples.values()))
+
+
+def _has_a_fine_time(stamp: _Fields) -> bool:
+    return bool(stamp[-1] % 1_000_000_000)

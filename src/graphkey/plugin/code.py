@@ -19,7 +19,7 @@ from graphkey._identity.installed import (
 from graphkey._identity.library import Library
 from graphkey._identity.packaged import is_packaged
 from graphkey._identity.reach import NATIVE_FUNCTIONS, Opened, Reach
-from graphkey._identity.remembering import of_files
+from graphkey._identity.remembering import of_files, of_steady_files
 from graphkey._identity.runtime import Runtime
 from graphkey._identity.sources import loaded_source
 from graphkey._identity.toolchain import commands_in, program_digest, said, toolchain
@@ -48,6 +48,7 @@ __all__ = [
     "looking",
     "noted_warnings",
     "of_files",
+    "of_steady_files",
     "package_digest",
     "program_digest",
     "program_file_digest",

@@ -12,7 +12,7 @@ from graphkey._runtimes.extension.places import Installed, Places
 from graphkey._runtimes.extension.plan import Command
 from graphkey._runtimes.extension.preprocessing import Preprocessed, preprocess
 from graphkey.plugin import GraphkeyError, file_digest, hex_digest, spare, usable_cores
-from graphkey.plugin.code import of_files
+from graphkey.plugin.code import of_steady_files
 
 T = TypeVar("T")
 _LIBRARY = re.compile(r"\.(a|so[.\d]*)$")
@@ -87,8 +87,7 @@ class Machine:
 
     def hash_together(self, paths: list[str]) -> None:
         """Thousands of headers and a few large libraries, which seldom change."""
-        digests = of_files("headers", paths, lambda: [*map(digest_of, paths)])
-        self._digests = dict(zip(paths, digests, strict=True)) | self._digests
+        self._digests = of_steady_files("headers", paths, digest_of) | self._digests
 
 
 def side_by_side(work: Callable[[Command], T], commands: list[Command]) -> dict[Command, T]:
