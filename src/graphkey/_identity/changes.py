@@ -174,6 +174,7 @@ class Changes:
                 self._holders.exclude(*_tables_of(module))
             elif looking.is_a(module, type(sys)) and looking.home_of(module) == name:
                 holders += self._holders.add(module, library.opens, library.skips)
+        holders = [each for each in holders if not library.is_all_state(each)]
         self._holders.watch(holders)
         if not are_fresh:
             self._seen_late.update(holders)

@@ -4,7 +4,7 @@ import ctypes
 import gc
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from graphkey._identity import looking
@@ -85,16 +85,17 @@ class Holder:
         return [doubtful[at] for at in unchanged]
 
     def changes(self) -> list[Change]:
-        own, state = self._owned(), self._state or ()
-        found = [change for slot, mark, change in self._read() if own.get(slot) != mark]
-        first = dict(zip(_marks(self.content, *self._first), self.first_items(), strict=False))
-        gone = (slot for slot in own if slot not in self._last and slot not in state)
-        return found + [Change(self, first[slot][0], ABSENT) for slot in gone if slot in first]
+        own = self._owned()
+        found = [change for _, _, change in self._read_unlike(own)]
+        if gone := (own.keys() - self._last.keys()).difference(self._state or ()):
+            first = zip(_marks(self.content, *self._first), self.first_items(), strict=False)
+            found += [Change(self, key, ABSENT) for slot, (key, _) in first if slot in gone]
+        return found
 
     def accept(self, is_own: Callable[[Change], bool]) -> None:
         """Takes what has changed since the last look for the library's own work."""
         own, before = self._owned(), self._last
-        written = [each for each in self._read() if before.get(each[0]) != each[1]]
+        written = self._read_unlike(before)
         self._state = self._state or set()
         for slot, mark, change in written:
             if is_own(change):
@@ -109,13 +110,17 @@ class Holder:
             self._own = dict(self._last)
         return self._own
 
-    def _read(self) -> list[tuple[object, int, Change]]:
+    def _read_unlike(self, marks: Mapping[object, int | None]) -> list[tuple[object, int, Change]]:
         keys, values = _listed(self.content)
         self._last = _marks(self.content, keys, values)
         is_a_set = issubclass(type(self.content), set)
         keys = keys or ((None,) * len(values) if is_a_set else tuple(range(len(values))))
         items = zip(self._last.items(), keys, values, strict=True)
-        return [(slot, mark, Change(self, key, value)) for (slot, mark), key, value in items]
+        return [
+            (slot, mark, Change(self, key, value))
+            for (slot, mark), key, value in items
+            if marks.get(slot) != mark
+        ]
 
 
 class Holders:

@@ -9,7 +9,7 @@ from typing import Any
 from graphkey._base.patches import unpatched
 from graphkey._identity import looking
 from graphkey._identity.code import cell_values, is_pythons_file, is_pythons_module, with_inner
-from graphkey._identity.holders import Change
+from graphkey._identity.holders import Change, Holder
 from graphkey._identity.reach import HOLDERS, NATIVE_FUNCTIONS
 
 _MOST_OBJECTS = 10_000
@@ -50,6 +50,10 @@ class Library:
 
     def is_state(self, change: Change) -> bool:
         """Whether the library makes such a change itself, also when it is not compiling."""
+        return False
+
+    def is_all_state(self, holder: Holder) -> bool:
+        """Whether every change to it is such a one, so that it need not be watched."""
         return False
 
     def code_in(self, value: Any) -> Iterable[Any]:

@@ -109,9 +109,9 @@ def _reached_without_an_aside(entries: list[Any]) -> set[int]:
         if _begins_an_aside(entry.code):
             reached_asides.add(code)
         elif entry.calls:
-            callees = {id(call.code) for call in entry.calls} & by_code.keys() - reached
+            callees = {id(call.code) for call in entry.calls} - reached
             reached |= callees
-            waiting += callees
+            waiting += filter(by_code.__contains__, callees)
     return reached - reached_asides
 
 

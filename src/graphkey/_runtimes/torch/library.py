@@ -9,7 +9,7 @@ import torch
 from torch._C._dynamo.guards import dict_version
 
 from graphkey._identity import looking
-from graphkey._identity.holders import ABSENT, CLASS, MODULE, OBJECT, TABLE, Change
+from graphkey._identity.holders import ABSENT, MODULE, OBJECT, TABLE, Change, Holder
 from graphkey._identity.library import Library
 from graphkey._identity.runtime import Runtime
 from graphkey._identity.unproved import is_written_by_its_module
@@ -75,8 +75,7 @@ class _Torch(Library):
         ):
             return True
         if holder.place.startswith("torch._dynamo"):  # facts cover what a program tells it
-            was_code = holder.kind in (MODULE, CLASS) and callable(holder.first(change.key))
-            return not was_code or is_written_by_its_module(change)
+            return not callable(holder.first(change.key)) or is_written_by_its_module(change)
         if _is_dynamos_wrapper(value, holder.first(change.key)):
             return True
         is_new_on_an_object = holder.kind == OBJECT and holder.first(change.key) is ABSENT
@@ -84,6 +83,9 @@ class _Torch(Library):
             holder.kind != TABLE and is_written_by_its_module(change)
         )
         return is_a_variable and not self.is_foreign(value)
+
+    def is_all_state(self, holder: Holder) -> bool:
+        return holder.kind in (OBJECT, TABLE) and holder.place.startswith("torch._dynamo")
 
     def opens(self, value: Any) -> bool:
         home = looking.name_of(type(value))[0]
