@@ -25,7 +25,6 @@ def options(devices: Collection[str], *, of_a_trace: bool = False) -> dict[str, 
         **extensions.keyed_extensions(of_a_trace=of_a_trace),
         "gradients": str(torch.is_grad_enabled()),
     }
-    chosen.pop("threads", None)  # which is a part of the target
     return {
         "version": release.torch_build(),
         "torch's source": release.source_digest(),

@@ -32,8 +32,6 @@ def global_modes(devices: Collection[str]) -> dict[str, str]:
         and backends.opt_einsum.strategy,
         **{f"autocast {kind}": autocast_dtype(kind) for kind in kinds},
     }
-    if "cpu" in kinds:
-        modes["threads"] = torch.get_num_threads()
     if "cuda" in kinds:
         matmul = backends.cuda.matmul
         modes |= {

@@ -86,8 +86,8 @@ class Inductor(Backend):
         keyed = {"model": str(request.summary.facts["code"]), "toolchain": compiler}
         keyed |= {f"target {name}": text for name, text in machine.gpus(devices).items()}
         active = modes.global_modes(devices)
-        if request.options.portable:
-            del active["threads"]  # its code asks for their number when it runs
+        if "cpu" in devices and not request.options.portable:  # which asks when it runs
+            active["threads"] = str(torch.get_num_threads())
         return keyed | {f"option {name}": text for name, text in active.items()}
 
     def devices(self, request: Request) -> list[str]:

@@ -70,8 +70,9 @@ class GraphJob(IndexedJob[Compiled]):
     def cheap_key(self) -> Key:
         portable = self.cache.settings.target == "portable"
         # A trace that is recorded here may find its graph built under the other target.
-        refusal = self._why_not_portable() if portable or self.cache.settings.direct else "unasked"
-        self.can_be_portable = not refusal
+        may_be_wanted = portable or self.cache.settings.direct
+        refusal = self._why_not_portable() if may_be_wanted else ""
+        self.can_be_portable = may_be_wanted and not refusal
         if portable and refusal:
             portable, self.caveat = False, f"not portable: {refusal}"
         if portable:
