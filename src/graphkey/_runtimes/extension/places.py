@@ -20,6 +20,7 @@ class Places:
         self.build = build
         self.folders: list[str | None] = [build]
         self.named = 1  # how many of them the commands name
+        self._numbers: dict[tuple[str | None, ...], list[tuple[bytes, bytes]]] = {}
 
     def add(self, folder: str) -> str:
         folder = self.absolute(folder).rstrip(os.sep) or os.sep
@@ -50,15 +51,23 @@ class Places:
 
     def numbered(self, text: bytes) -> bytes:
         """With a number for each of the folders in it."""
-        numbers = {
-            os.fsencode(spelling): b"\0%d" % number
-            for number, folder in enumerate(self.folders)
-            if folder and folder != os.sep
-            for spelling in (os.path.realpath(folder), folder)
-        }
-        for folder in sorted(numbers, key=len, reverse=True):
-            text = numbers[folder].join(re.split(re.escape(folder) + rb"(?![\w.-])", text))
+        if (folders := tuple(self.folders)) not in self._numbers:
+            self._numbers[folders] = _numbers_of(folders)
+        for folder, number in self._numbers[folders]:
+            if folder in text:
+                text = number.join(re.split(re.escape(folder) + rb"(?![\w.-])", text))
         return text
+
+
+def _numbers_of(folders: Iterable[str | None]) -> list[tuple[bytes, bytes]]:
+    """Each spelling of each with its number, the longest first."""
+    numbers = {
+        os.fsencode(spelling): b"\0%d" % number
+        for number, folder in enumerate(folders)
+        if folder and folder != os.sep
+        for spelling in (os.path.realpath(folder), folder)
+    }
+    return sorted(numbers.items(), key=lambda item: -len(item[0]))
 
 
 class Installed:
