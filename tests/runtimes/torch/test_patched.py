@@ -51,3 +51,10 @@ def test_one_of_its_passes_or_numbers_in_place_of_another_is_a_miss(tmp_path):
     table = "torch._inductor.lowering.FALLBACK_ALLOW_LIST.add('aten::addmm')"
     seen = forked_starts(PRELUDE, tmp_path, "pass", swap, number, table, swap, "pass")
     assert [each[1] for each in seen] == ["miss"] * 4 + ["hit"] * 2, seen
+
+
+def test_inductors_counts_of_its_own_caches_are_no_patch(tmp_path):
+    """A kernel's first launch on a GPU adds to them, between two compiles."""
+    counted = "from torch._inductor.remote_cache import cache_stats; cache_stats.put('launch')"
+    seen = forked_starts(PRELUDE, tmp_path, "pass", counted)
+    assert [each[1] for each in seen] == ["miss", "hit"], seen
