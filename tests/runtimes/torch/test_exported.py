@@ -154,6 +154,23 @@ def test_the_key_is_the_same_whether_or_not_inductor_was_imported(tmp_path, monk
     assert python(code, path).stdout == "True True\n"
 
 
+@pytest.mark.slow
+def test_running_a_branch_between_two_keys_changes_nothing():
+    """`torch.cond` remembers its kernels, and had some before graphkey first saw it."""
+    code = """
+        import torch, graphkey
+        class Branch(torch.nn.Module):
+            def forward(self, x): return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        program = torch.export.export(Branch(), (torch.ones(2),))
+        key = lambda: graphkey.Cache().key(program, "inductor")
+        before = key()
+        program.module()(torch.ones(2))
+        print(before == key())
+        torch.ops.higher_order.cond.py_impl(torch._C.DispatchKey.CPU)(lambda *given: 0)
+        print(graphkey.Cache().explain(program, "inductor").outcome)"""
+    assert python(code).stdout.split() == ["True", "bypass"]
+
+
 def test_a_copy_in_place_of_a_view_or_a_lost_write_is_a_difference():
     from graphkey._runtimes.torch.aot.comparison import compare_with_eager
 

@@ -58,3 +58,24 @@ def test_inductors_counts_of_its_own_caches_are_no_patch(tmp_path):
     counted = "from torch._inductor.remote_cache import cache_stats; cache_stats.put('launch')"
     seen = forked_starts(PRELUDE, tmp_path, "pass", counted)
     assert [each[1] for each in seen] == ["miss", "hit"], seen
+
+
+COMPILE = "torch.compile(lambda x: x @ x)(X)"
+
+
+@pytest.mark.parametrize(
+    "order", [(COMPILE, "graphkey.install()"), ("graphkey.install()", COMPILE)]
+)
+def test_caches_that_inductor_filled_before_they_were_seen_are_no_patch(order, tmp_path):
+    """AOTInductor adds to them, when a program calls it between two compiles."""
+    prelude = f"""
+import torch
+X = torch.ones(2, 2)
+def answer(): return torch.compile(lambda x: x @ x @ x)(X)[0, 0].item()
+{"; ".join(order)}
+torch.compile(lambda x: x.t() @ x)(X)
+"""
+    listed = "torch._inductor.select_algorithm.AlgorithmSelectorCache()"
+    looked_up = "torch._inductor.choices.get_template_heuristic('aten::bmm', 'cpu', 'bmm')"
+    seen = forked_starts(prelude, tmp_path, "pass", listed, looked_up)
+    assert [each[1] for each in seen] == ["miss", "hit", "hit"], seen

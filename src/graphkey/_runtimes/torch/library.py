@@ -33,7 +33,10 @@ _SKIPPED = {
     "extensions.py keys it": r"""_inductor\.lowering\.((user_)?lowerings|_maybe_layout_constraints)
         _inductor\.codegen\.common\.(device_codegens|custom_backend_\w+)""",
     "it lists the operators that have been dispatched": r"_ops\.cached_ops",
-    "it counts the hits of Inductor's own caches": r"_inductor\.remote_cache\.cache_stats",
+    "it lists Inductor's own caches, or counts their hits": r"""_inductor\.remote_cache\.cache_stats
+        _inductor\.utils\._registered_caches""",
+    "it remembers a look into a table that counts": r"""[\w.]+\._dispatch_cache
+        _inductor\.[\w.]+\._HEURISTIC_CACHE""",
     "it lists Python's own names": r"""fx\.graph\._illegal_names
         fx\.operator_schemas\._type_eval_globals""",
     "Inductor has generated it": r"_inductor\.runtime\.compile_tasks\.c\w{30,}",
