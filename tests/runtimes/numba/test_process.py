@@ -125,6 +125,23 @@ def test_a_setting_that_is_made_after_the_import_counts(tmp_path):
         assert starts(tmp_path, CHECKED, *steps)[0].split()[-1] == last
 
 
+LATE = """
+njit(lambda x: x + 1)(np.ones(4))
+import graphkey
+graphkey.install(), graphkey.subscribe((events := []).append)
+njit(lambda: 0)()
+for step in sys.argv[1:]: eval(step)
+njit(lambda: 1)()
+print(events[-1].outcome)
+"""
+
+
+@pytest.mark.slow
+def test_tables_that_numba_began_to_fill_before_the_switch_are_no_patch(tmp_path):
+    stencil = "numba.stencil(lambda a: a[-1] + a[1])(np.ones(4))"  # which is compiled unseen
+    assert [plainly(tmp_path, LATE, *steps) for steps in ([], [stencil])] == ["miss\n", "hit\n"]
+
+
 CHAIN = """
 def link(callee): return njit(lambda x: callee(x) + 1)
 last = njit(lambda x: x)

@@ -23,10 +23,11 @@ _SKIPPED = {
     "no compile for the CPU uses it": "cuda tests testing scripts",
     "settings are keyed by their values": r"core\.config core\.event",
     "it keeps what Numba has worked out": r"""core\.types\.abstract\._typecache
-        core\.typeconv\.rules\.default_type_manager\._types
+        core\.typeconv\.rules\.default_type_manager\._types core\.cgutils\._struct_proxy_cache
         core\.serialize\._unpickled_memo core\.registry\.cpu_target\._toplevel\w+
         experimental\.jitclass\.boxing\._cache\w+ stencils\.stencil\.StencilFunc\.id_counter""",
-    "it says what is being compiled": r"core\.typeinfer\._temporary_dispatcher_map\w*",
+    "it says what is being compiled": r"""core\.typeinfer\._temporary_dispatcher_map\w*
+        core\.errors\.loc_info""",
     "it says what has been started": r"""core\.entrypoints\._already_initialized
         np\.ufunc\.parallel\._(is_initialized|threading_layer|backend_init_\w+|[gs]et_\w+)""",
 }
