@@ -16,7 +16,7 @@ claimed=(torch==2.{11..16}.\* jax==0.{9..12}.\* triton==3.{6..9}.\* numba==0.{63
 slow=
 [[ ${1:-} == --slow ]] && slow=$1 && shift
 (($#)) && claimed=("$@")
-compared='cannot_tell or second_start or own_keys or stale_start or bound_to_its_own or ranks_build or test_inductor'
+compared='cannot_tell or second_start or own_keys or stale_start or bound_to_its_own or ranks_build or test_inductor or late_switch'
 
 check() {
   "$work/env/bin/python" -m compileall -q src &&

@@ -8,6 +8,8 @@ import types
 
 import pytest
 
+from graphkey._identity.fingerprints import Fingerprints
+from graphkey._identity.holders import TABLE, Holder
 from graphkey.plugin import UncacheableError
 from graphkey.plugin.code import Library, Reach, toolchain
 
@@ -118,6 +120,7 @@ def test_looking_runs_none_of_the_programs_code(kind):
         with contextlib.suppress(UncacheableError):
             Reach().digest(value)
         assert Nothing().is_foreign(value) or not callable(value)
+        Fingerprints(Nothing(), {}).of(Holder(TABLE, "table", {}, [value]))
     assert scope["calls"] == []
 
 

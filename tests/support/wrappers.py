@@ -25,10 +25,11 @@ class wrap:
 # Each start is a fork from after the prelude, and prints its answer and its last outcome.
 STARTS = """
 import functools, json, operator, os, sys, unittest.mock
-def started(source):
+def started(before, source):
     reading, writing = os.pipe()
     if not os.fork():
         try:
+            exec(before, globals())
             graphkey.install(), graphkey.subscribe((events := []).append)
             with open("program.py", "w") as file: file.write(source)
             exec(compile(source, os.path.abspath("program.py"), "exec"), globals())
@@ -37,10 +38,20 @@ def started(source):
         finally: os._exit(0)
     os.close(writing), os.wait()
     return json.loads(os.read(reading, 9999))
-print(json.dumps([started(source) for source in sys.argv[1:]]))
+print(json.dumps([started(*each) for each in json.loads(sys.argv[1])]))
 """
 
 
 def forked_starts(prelude, folder, *sources):
     """Each source defines `answer`."""
-    return json.loads(python(f"import graphkey\n{prelude}{STARTS}", *sources, cwd=folder).stdout)
+    return _starts(prelude, folder, [("", source) for source in sources])
+
+
+def late_starts(prelude, folder, *steps):
+    """Each step is taken before graphkey is switched on. The prelude defines `answer`."""
+    return _starts(prelude, folder, [(step, "") for step in steps])
+
+
+def _starts(prelude, folder, starts):
+    code = f"import graphkey\n{prelude}{STARTS}"
+    return json.loads(python(code, json.dumps(starts), cwd=folder).stdout)

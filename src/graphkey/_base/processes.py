@@ -3,9 +3,10 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _BOOT = """\
@@ -67,6 +68,21 @@ def is_alive(process: int) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return True
+
+
+@contextlib.contextmanager
+def without_sigpipe() -> Iterator[None]:
+    """A program may have asked to be ended by it, but meant its own pipes."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
+    try:
+        yield
+    finally:
+        if signal.SIGPIPE in signal.sigpending() - before:
+            signal.sigwait({signal.SIGPIPE})
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _popen(

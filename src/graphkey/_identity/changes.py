@@ -23,12 +23,12 @@ from graphkey._identity import looking
 from graphkey._identity.holders import ABSENT, CLASS, MODULE, Change, Holder, Holders
 from graphkey._identity.library import Library
 from graphkey._identity.sources import OWN_FOLDER
-from graphkey._identity.unproved import Doubts, is_made_empty, is_written_by_its_module
+from graphkey._identity.unproved import Doubts, SeenLate, is_written_by_its_module
 
 # Python writes these itself.
 _PYTHONS = frozenset(
-    """__abstractmethods__ __annotations__ __annotations_cache__ __doc__ __slotnames__
-    __warningregistry__ _abc_impl""".split()
+    """__abstractmethods__ __annotations__ __annotations_cache__ __builtins__ __doc__
+    __slotnames__ __warningregistry__ _abc_impl""".split()
 )
 # Python empties this module at its end. A library's native parts report what is alive after that.
 _alive: list[Holders] = []
@@ -39,14 +39,14 @@ class Changes:
         self._library = library
         _alive.append(Holders(library.version_of))
         self._holders: Holders = weakref.proxy(_alive[-1])
-        self._holders.exclude(sys.modules, sys.path, sys.meta_path, sys.argv)
         self._modules: set[str] = set()
-        self._seen_late: set[Holder] = set()  # those that were first seen after their import
-        self._unproved: list[Holder] = []  # those of them that have not been held against source
+        self._own_modules: list[str] = []  # the library's, in the order of their imports
+        self._unproved: list[SeenLate] = []
         self._doubts = Doubts(library)
+        self._taken_out_unseen: list[Change] = []
         self._found: dict[Holder, list[Change]] = {}
         self._depth = 0
-        self._fault = ""
+        self._fault: tuple[str, Cause] | None = None
         self._is_watching = False
         self._lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
@@ -74,8 +74,9 @@ class Changes:
                 self._look()
             self._settle_doubts()
             listed = [change for changes in self._found.values() for change in changes]
+            listed += self._taken_out_unseen
         if self._fault:
-            raise UncacheableError(self._fault, Cause.OTHER)
+            raise UncacheableError(*self._fault)
         return sorted(listed, key=lambda change: change.place)
 
     @contextlib.contextmanager
@@ -112,8 +113,10 @@ class Changes:
         with self._lock, collector_paused():
             try:
                 yield
+            except UncacheableError as refusal:
+                self._fault = str(refusal), refusal.cause
             except Exception as error:
-                self._fault = internal_fault(error)
+                self._fault = internal_fault(error), Cause.OTHER
 
     def wants_to_see(self, module: str) -> bool:
         return not self._depth and module.partition(".")[0] in self._library.packages
@@ -125,11 +128,21 @@ class Changes:
 
     def _settle_doubts(self) -> None:
         """It takes long, so it waits until somebody asks."""
-        while self._unproved:
-            holder = self._unproved.pop()
-            doubtful = holder.disown(self._doubts.is_doubtful)
-            if counted := [each for each in doubtful if self._counts(each)]:
-                self._found[holder] = self._found.get(holder, []) + counted
+        while self._unproved and not self._fault:
+            self._prove(self._unproved[0])
+            del self._unproved[0]
+
+    def _prove(self, late: SeenLate) -> None:
+        from graphkey._identity import fresh
+
+        taken_out = fresh.compare(self._library, late)
+        self._taken_out_unseen += filter(self._counts, taken_out)
+        while late.holders:
+            holder = late.holders.pop()
+            # What was found since counts no longer if the holder turns out to be a cache.
+            changes = self._found.pop(holder, []) + holder.disown(self._doubts.is_doubtful)
+            if counted := [each for each in changes if self._counts(each)]:
+                self._found[holder] = counted
 
     def _compare(self, holder: Holder) -> None:
         if counted := [each for each in holder.changes() if self._counts(each)]:
@@ -150,10 +163,7 @@ class Changes:
 
     def _is_in_a_cache(self, change: Change) -> bool:
         """That is a table which its module fills, and which is empty when its import ends."""
-        may_hold_code = callable(change.value) or looking.is_a(change.value, (tuple, list, dict))
-        is_late_data = change.holder in self._seen_late and not may_hold_code
-        began_empty = change.holder.began_empty or (is_late_data and is_made_empty(change.holder))
-        return began_empty and is_written_by_its_module(change)
+        return change.holder.began_empty and is_written_by_its_module(change)
 
     def _is_own_work(self, change: Change) -> bool:
         """A table may well keep the program's functions. A module or a class has no reason to."""
@@ -165,20 +175,17 @@ class Changes:
         if not (new := sys.modules.keys() - self._modules):
             return
         self._modules |= new
-        library, holders = self._library, []
+        library = self._library
         # They are listed as their imports end, so a table is first met in the module that made it.
-        for name, module in sys.modules.copy().items():
-            if name not in new or name.partition(".")[0] not in library.packages:
-                continue
-            if library.skips(name):
-                self._holders.exclude(*_tables_of(module))
-            elif looking.is_a(module, type(sys)) and looking.home_of(module) == name:
-                holders += self._holders.add(module, library.opens, library.skips)
+        in_order = (name for name in sys.modules.copy() if name in new)
+        names = [name for name in in_order if name.partition(".")[0] in library.packages]
+        self._own_modules += names
+        holders = self._holders.add_modules(names, library.opens, library.skips)
         holders = [each for each in holders if not library.is_all_state(each)]
         self._holders.watch(holders)
-        if not are_fresh:
-            self._seen_late.update(holders)
-            self._unproved += holders
+        if holders and not are_fresh:
+            places = dict(self._holders.places)
+            self._unproved.append(SeenLate(holders, [*self._own_modules], places))
 
 
 def _is_graphkeys(change: Change) -> bool:
@@ -193,10 +200,6 @@ def _is_graphkeys(change: Change) -> bool:
     first = change.holder.first(change.key)
     first = first.__func__ if type(first) in (staticmethod, classmethod) else first
     return first is ABSENT or unpatched(value) is unpatched(first)
-
-
-def _tables_of(module: Any) -> list[Any]:
-    return [each for each in looking.attributes_of(module).values() if type(each) is dict]
 
 
 class _ImportWatcher:

@@ -13,6 +13,7 @@ ABSENT = object()
 MODULE, CLASS, OBJECT, TABLE = "module", "class", "object", "table"
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 _GROUP_SIZE = 256
+_NOWHERE: frozenset[int] = frozenset()
 # Up to Python 3.12, each write to a dictionary changes the number after its length (PEP 509).
 _HAS_VERSIONS = sys.implementation.name == "cpython" and sys.version_info < (3, 13)
 _VERSION_OFFSET = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
@@ -36,18 +37,28 @@ class Change(NamedTuple):
 class Holder:
     """The namespace of a module, a class or an object, or else a dictionary, a list or a set."""
 
-    __slots__ = ("_first", "_last", "_own", "_state", "content", "kind", "module", "place")
+    __slots__ = """_last _own _state added altered began_empty content first_content kind module
+        place route""".split()
 
-    def __init__(self, kind: str, place: str, module: dict[str, Any], content: Any) -> None:
+    def __init__(
+        self,
+        kind: str,
+        place: str,
+        module: dict[str, Any],
+        content: Any,
+        route: tuple[Any, ...] = (),
+    ) -> None:
         self.kind, self.place, self.module, self.content = kind, place, module, content
-        self._first = _listed(content)  # they stay alive, so that no other object gets their ids
+        self.route = route  # the keys and the items on the way to it that `place` does not spell
+        # These stay alive, so that no other object gets their ids.
+        self.first_content = _listed(content)
+        self.began_empty = not self.first_content[1]
+        # For one that was first seen late: the positions at which a fresh import has no such key,
+        # and those at which it has another value.
+        self.added = self.altered = _NOWHERE
         self._own: dict[object, int | None] | None = None
         self._last: dict[object, int] = {}
         self._state: set[object] | None = None
-
-    @property
-    def began_empty(self) -> bool:
-        return not self._first[1]
 
     @property
     def is_a_table(self) -> bool:
@@ -55,28 +66,36 @@ class Holder:
 
     def had(self, key: Any) -> bool:
         """Whether it had this very key, or this position, when it was first seen."""
-        keys, values = self._first
+        keys, values = self.first_content
         if issubclass(type(self.content), list):
             return bool(key < len(values))
         return any(each is key for each in keys)
 
+    def route_to(self, key: Any, value: Any) -> tuple[Any, ...]:
+        if type(key) is str:
+            return self.route
+        return (*self.route, key if issubclass(type(self.content), dict) else value)
+
     def first_items(self) -> Iterator[tuple[Any, Any]]:
-        keys, values = self._first
+        keys, values = self.first_content
         return zip(keys or range(len(values)), values, strict=True)
 
     def first(self, key: Any) -> Any:
-        """What it had under a name when it was first seen."""
-        pairs = self.first_items() if type(key) is str else ()
-        return next((value for name, value in pairs if name is key), ABSENT)
+        """What it had under a name when it was first seen, unless that name had been added."""
+        pairs = enumerate(self.first_items()) if type(key) is str else ()
+        found = (value for at, (name, value) in pairs if name is key and at not in self.added)
+        return next(found, ABSENT)
 
     def disown(self, is_doubtful: Callable[[Change], bool]) -> list[Change]:
         """For one that a program may have changed before it was first seen.
 
-        Gives the doubtful items that it still had at the last look.
+        Gives the items that are doubtful or not a fresh import's, if the last look still saw them.
         """
-        items = (Change(self, key, value) for key, value in self.first_items())
-        doubtful = {at: change for at, change in enumerate(items) if is_doubtful(change)}
-        slots = list(_marks(self.content, *self._first)) if doubtful else []
+        is_a_set = issubclass(type(self.content), set)
+        items = (Change(self, None if is_a_set else k, v) for k, v in self.first_items())
+        odd = self.added | self.altered
+        doubtful = {at: each for at, each in enumerate(items) if at in odd or is_doubtful(each)}
+        slots = list(_marks(self.content, *self.first_content)) if doubtful else []
         unchanged = [
             at for at in doubtful if self._owned().get(slots[at]) == self._last.get(slots[at])
         ]
@@ -88,7 +107,7 @@ class Holder:
         own = self._owned()
         found = [change for _, _, change in self._read_unlike(own)]
         if gone := (own.keys() - self._last.keys()).difference(self._state or ()):
-            first = zip(_marks(self.content, *self._first), self.first_items(), strict=False)
+            first = zip(_marks(self.content, *self.first_content), self.first_items(), strict=False)
             found += [Change(self, key, ABSENT) for slot, (key, _) in first if slot in gone]
         return found
 
@@ -106,7 +125,7 @@ class Holder:
 
     def _owned(self) -> dict[object, int | None]:
         if self._own is None:
-            self._last = _marks(self.content, *self._first)
+            self._last = _marks(self.content, *self.first_content)
             self._own = dict(self._last)
         return self._own
 
@@ -130,9 +149,24 @@ class Holders:
         self._version_of = version_of
         self._groups: list[_Group] = []
         self._seen: dict[int, object] = {}
+        self.places: dict[int, str] = {}  # where each table and object was first met, by its id
+        self._exclude(sys.modules, sys.path, sys.meta_path, sys.argv)
 
-    def add(
-        self, module: types.ModuleType, opens: Callable[[Any], bool], skips: Callable[[str], bool]
+    def add_modules(
+        self, names: list[str], opens: Callable[[Any], bool], skips: Callable[[str], bool]
+    ) -> list[Holder]:
+        found = []
+        for name in names:
+            module = sys.modules.get(name)
+            if skips(name):
+                held = looking.attributes_of(module).values()
+                self._exclude(*(each for each in held if type(each) is dict))
+            elif looking.is_a(module, types.ModuleType) and looking.home_of(module) == name:
+                found += self._add(module, opens, skips)
+        return found
+
+    def _add(
+        self, module: Any, opens: Callable[[Any], bool], skips: Callable[[str], bool]
     ) -> list[Holder]:
         """The module, and all that it leads to but for other modules and foreign objects."""
         scope = looking.attributes_of(module)
@@ -146,12 +180,13 @@ class Holders:
                 inner = _inside(value, scope["__name__"], opens)
                 if inner and not (type(key) is str and key.startswith("__")):
                     self._seen[id(value)] = value
-                    place = Change(holder, key, value).place
+                    place = self.places[id(value)] = Change(holder, key, value).place
                     if not skips(place):
-                        found.append(Holder(inner[0], place, scope, inner[1]))
+                        route = holder.route_to(key, value)
+                        found.append(Holder(inner[0], place, scope, inner[1], route))
         return found
 
-    def exclude(self, *values: object) -> None:
+    def _exclude(self, *values: object) -> None:
         self._seen |= {id(each): each for each in values}
 
     def watch(self, holders: list[Holder]) -> None:

@@ -26,6 +26,7 @@ class Library:
 
     packages: tuple[str, ...]  # those in which a program's changes count, the main one first
     dependencies: tuple[str, ...] = ()  # those that serve it, and shape no code that it makes
+    variables: tuple[str, ...] = ()  # how the names of its environment variables begin
     state: frozenset[str] = frozenset()  # the members of its classes that it fills as it goes
     # A number that changes when a dictionary does, if the library has a quick way to one.
     version_of: Callable[[dict[Any, Any]], int] | None = None
@@ -59,6 +60,10 @@ class Library:
     def code_in(self, value: Any) -> Iterable[Any]:
         """What one of its own callable objects wraps."""
         return ()
+
+    def stands_for(self, value: Any) -> Any:
+        """What is inside, if it is a wrapper that the library puts on its own code as it goes."""
+        return value
 
     def is_data(self, value: Any) -> bool:
         """Whether it is an array, say, whose content counts where installed code reaches it."""

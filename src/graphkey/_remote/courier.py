@@ -7,11 +7,9 @@ descriptors and opens its own files under their numbers. So that library stays o
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from graphkey._base import processes
@@ -70,7 +68,7 @@ class Courier:
         requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers
         rest, answer = memoryview(json.dumps(request).encode() + b"\n"), bytearray()
-        with _without_sigpipe():
+        with processes.without_sigpipe():
             while rest:
                 rest = rest[requests.write(rest) :]
         while not answer.endswith(b"\n") and (more := answers.read(1 << 16)):
@@ -98,18 +96,3 @@ def serve(url: str, timeout: float, token: str) -> None:
             answer = {"error": [error.kind, str(error)]}
         sys.stdout.buffer.write(json.dumps(answer).encode() + b"\n")
         sys.stdout.buffer.flush()
-
-
-@contextlib.contextmanager
-def _without_sigpipe() -> Iterator[None]:
-    """A program may have asked to be ended by it, but meant its own pipes."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
-    try:
-        yield
-    finally:
-        if signal.SIGPIPE in signal.sigpending() - before:
-            signal.sigwait({signal.SIGPIPE})
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.wrappers import WRAPPERS, forked_starts
+from tests.support.wrappers import WRAPPERS, forked_starts, late_starts
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.posix
@@ -50,6 +50,19 @@ def test_one_of_its_methods_in_place_of_another_shows(tmp_path):
     sources = ["\n\n" + KERNEL, swap % "mul" + "\n" + KERNEL, "\n\n" + KERNEL]
     seen = forked_starts(PRELUDE, tmp_path, *sources)
     assert seen == [
+        [[[77777], False], "miss"],
+        [[[77777], True], "miss"],
+        [[[77777], False], "hit"],
+    ]
+
+
+def test_after_a_late_switch_a_swap_in_a_table_shows_and_entries_are_shared(tmp_path):
+    kernel = KERNEL.replace("tl.load(x) + 77777", "min(tl.load(x), 77777)").replace("mul.", "max.")
+    (tmp_path / "kernels.py").write_text(PRELUDE + kernel)
+    prelude = f"{PRELUDE}from kernels import answer\n"
+    swap = "names = code_generator.CodeGenerator.builtin_namespace; names['min'] = names['max']"
+    early = late_starts(f"graphkey.install()\n{prelude}", tmp_path, "pass")
+    assert early + late_starts(prelude, tmp_path, swap, "pass") == [
         [[[77777], False], "miss"],
         [[[77777], True], "miss"],
         [[[77777], False], "hit"],

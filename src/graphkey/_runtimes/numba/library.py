@@ -25,10 +25,14 @@ _SKIPPED = {
     "it keeps what Numba has worked out": r"""core\.types\.abstract\._typecache
         core\.typeconv\.rules\.default_type_manager\._types core\.cgutils\._struct_proxy_cache
         core\.serialize\._unpickled_memo core\.registry\.cpu_target\._toplevel\w+
-        experimental\.jitclass\.boxing\._cache\w+ stencils\.stencil\.StencilFunc\.id_counter""",
+        experimental\.jitclass\.boxing\._cache\w+""",
+    "it makes names unique": r"""stencils\.stencil\.StencilFunc\.id_counter [\w.]+\._Intrinsic__uuid
+        core\.ir_utils\._(the_max_label|unique_var_count) parfors\.[\w.]+\.(aa_count|id_counter)
+        core\.bytecode\.FunctionIdentity\._unique_ids""",
     "it says what is being compiled": r"""core\.typeinfer\._temporary_dispatcher_map\w*
         core\.errors\.loc_info""",
     "it says what has been started": r"""core\.entrypoints\._already_initialized
+        core\.runtime\.nrt\.rtsys\._(init|library)
         np\.ufunc\.parallel\._(is_initialized|threading_layer|backend_init_\w+|[gs]et_\w+)""",
 }
 _SKIPPED_PLACE = re.compile(rf"numba\.({'|'.join(' '.join(_SKIPPED.values()).split())})\b.*")
@@ -51,6 +55,7 @@ _WORKING = (
 class _Numba(Library):
     packages = ("numba", "llvmlite")
     dependencies = ("colorama", "graphkey", "yaml")
+    variables = ("NUMBA_", "LLVMLITE_")
     state = STATE | {"key"}  # which is what a template is for, and no code of its own
 
     def is_own_module(self, name: str) -> bool:

@@ -37,6 +37,7 @@ _SKIPPED = {
         _inductor\.utils\._registered_caches""",
     "it remembers a look into a table that counts": r"""[\w.]+\._dispatch_cache
         _inductor\.[\w.]+\._HEURISTIC_CACHE""",
+    "it says what is being compiled": r"[\w.]+\.(graph_being_compiled|current_meta)",
     "it lists Python's own names": r"""fx\.graph\._illegal_names
         fx\.operator_schemas\._type_eval_globals""",
     "Inductor has generated it": r"_inductor\.runtime\.compile_tasks\.c\w{30,}",
@@ -59,6 +60,7 @@ class _Torch(Library):
     dependencies = tuple(
         "filelock graphkey numpy packaging psutil setuptools tabulate tqdm triton".split()
     )
+    variables = ("TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "PYTORCH_", "INDUCTOR_", "AOT_")
     version_of = staticmethod(dict_version)
 
     def is_own_module(self, name: str) -> bool:
@@ -80,7 +82,7 @@ class _Torch(Library):
             return True
         if holder.place.startswith("torch._dynamo"):  # facts cover what a program tells it
             return not callable(holder.first(change.key)) or is_written_by_its_module(change)
-        if _is_dynamos_wrapper(value, holder.first(change.key)):
+        if (wrapped := self.stands_for(value)) is not value and wrapped is holder.first(change.key):
             return True
         is_new_on_an_object = holder.kind == OBJECT and holder.first(change.key) is ABSENT
         is_a_variable = is_new_on_an_object or (
@@ -100,6 +102,12 @@ class _Torch(Library):
         is_a_kernel = looking.home_of(value).startswith("triton.")  # Inductor has some of its own
         return [held["fn"]] if is_a_kernel and "fn" in held else []
 
+    def stands_for(self, value: Any) -> Any:
+        """Dynamo keeps itself out of some of torch's functions."""
+        is_a_function = type(value) is types.FunctionType
+        is_dynamos = is_a_function and looking.home_of(value) == "torch._dynamo.eval_frame"
+        return vars(value).get("__wrapped__", value) if is_dynamos else value
+
     def is_data(self, value: Any) -> bool:
         return looking.is_a(value, torch.Tensor)
 
@@ -107,13 +115,6 @@ class _Torch(Library):
         """Inductor writes its wrappers with `exec`, and each method of its `DefaultHandler`."""
         is_a_wrapper = "__name__" not in function.__globals__ and "__wrapped__" in vars(function)
         return is_a_wrapper or function.__code__.co_names == ("_default",)
-
-
-def _is_dynamos_wrapper(value: Any, original: Any) -> bool:
-    """It keeps itself out of some of torch's functions."""
-    is_a_function = type(value) is types.FunctionType
-    is_dynamos = is_a_function and value.__globals__.get("__name__") == "torch._dynamo.eval_frame"
-    return is_dynamos and vars(value).get("__wrapped__") is original
 
 
 LIBRARY = _Torch()

@@ -22,6 +22,7 @@ _SKIPPED_PLACE = re.compile(rf"triton\.({'|'.join(_SKIPPED.values())})\b.*")
 class _Triton(Library):
     packages = ("triton",)
     dependencies = ("graphkey", "numpy")
+    variables = ("TRITON_",)
 
     def is_own_module(self, name: str) -> bool:
         return name.partition(".")[0] == "triton"
