@@ -27,9 +27,11 @@ from graphkey._identity.unproved import Doubts, SeenLate, is_written_by_its_modu
 
 # Python writes these itself.
 _PYTHONS = frozenset(
-    """__abstractmethods__ __annotations__ __annotations_cache__ __builtins__ __doc__
-    __slotnames__ __warningregistry__ _abc_impl""".split()
+    """__abstractmethods__ __annotations__ __annotations_cache__ __builtins__ __cached__ __doc__
+    __loader__ __slotnames__ __spec__ __warningregistry__ _abc_impl""".split()
 )
+# pytest adds such names to each module called `test_*`, a library's too, for its assertions.
+_PYTESTS_PREFIX = "@py"
 # Python empties this module at its end. A library's native parts report what is alive after that.
 _alive: list[Holders] = []
 
@@ -76,7 +78,8 @@ class Changes:
             listed = [change for changes in self._found.values() for change in changes]
             listed += self._taken_out_unseen
         if self._fault:
-            raise UncacheableError(*self._fault)
+            reason, cause = self._fault
+            raise UncacheableError(reason, cause)
         return sorted(listed, key=lambda change: change.place)
 
     @contextlib.contextmanager
@@ -151,7 +154,8 @@ class Changes:
             self._found.pop(holder, None)
 
     def _counts(self, change: Change) -> bool:
-        if type(change.key) is str and change.key in _PYTHONS:
+        name = change.key if type(change.key) is str else ""
+        if name in _PYTHONS or (change.holder.kind == MODULE and name.startswith(_PYTESTS_PREFIX)):
             return False
         if _is_graphkeys(change):
             return False

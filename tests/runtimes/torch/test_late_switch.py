@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.processes import finish, spawn
 from tests.support.wrappers import late_starts
 
 pytest.importorskip("torch")
@@ -20,3 +21,23 @@ def test_a_swap_of_its_code_shows_and_entries_are_shared(tmp_path):
     early = late_starts(f"graphkey.install()\n{PRELUDE}", tmp_path, "pass")
     seen = early + late_starts(PRELUDE, tmp_path, swap, item, "pass")
     assert seen == [[0, "miss"], [1, "miss"], [0, "miss"], [0, "hit"]]
+
+
+def test_how_python_was_started_is_no_change(tmp_path):
+    """pytest rewrites torch's `test_operators.py`, and `-O` names other files of bytecode."""
+    switch = "def test_it(): graphkey.install(), graphkey.subscribe(report), answer()"
+    report = "def report(event): print('\\noutcome:', event.outcome)"
+    program = tmp_path / "test_program.py"
+    program.write_text(f"import graphkey\n{PRELUDE}\n{report}\n{switch}\n")
+    plainly = ["-c", "import test_program; test_program.test_it()"]
+    (other_folder := tmp_path / "other").mkdir()
+
+    def outcome(*arguments, **variables):
+        done = finish(spawn(*arguments, cwd=tmp_path, env=variables))
+        assert done.returncode == 0, done.stdout + done.stderr
+        return [line.split()[1] for line in done.stdout.splitlines() if line.startswith("outcome:")]
+
+    assert outcome(*plainly) == ["miss"]
+    assert outcome("-m", "pytest", "-s", program) == ["hit"]
+    assert outcome(*plainly, TMPDIR=str(other_folder)) == ["hit"]
+    assert outcome("-O", *plainly) == ["hit"]

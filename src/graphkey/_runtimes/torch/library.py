@@ -38,6 +38,8 @@ _SKIPPED = {
     "it remembers a look into a table that counts": r"""[\w.]+\._dispatch_cache
         _inductor\.[\w.]+\._HEURISTIC_CACHE""",
     "it says what is being compiled": r"[\w.]+\.(graph_being_compiled|current_meta)",
+    "it is a temporary path, which each job may set": r"""_inductor\.codecache\._HEADER_\w*DIR
+        _inductor\.wrapper_benchmark\.PROFILE_(DIR|PATH)""",
     "it lists Python's own names": r"""fx\.graph\._illegal_names
         fx\.operator_schemas\._type_eval_globals""",
     "Inductor has generated it": r"_inductor\.runtime\.compile_tasks\.c\w{30,}",
