@@ -112,3 +112,17 @@ def test_steady_files_are_remembered_beside_an_images_and_an_absent_one(headers,
     for _ in range(2):
         assert of_steady_files("test", [*headers, "absent.h"], read) == {headers[0]: "a"}
     assert read.read == ["a.h"]
+
+
+def test_slow_work_is_remembered_by_content_where_stamps_tell_nothing(image_file, headers):
+    reader, path = Reader(), headers[1]
+
+    def remembered():
+        return remembering.of_content("test", [path, f"{path}.absent"], lambda: reader(path))
+
+    assert remembered() == "b"
+    Path(f"{path}.copy").write_text("b")
+    os.replace(f"{path}.copy", path)
+    assert (remembered(), reader.read) == ("b", ["b.h"])
+    Path(path).write_text("c")
+    assert remembered() == "c"

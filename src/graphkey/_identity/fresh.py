@@ -74,10 +74,16 @@ def _fresh_outline(library: Library, modules: list[str]) -> _Outline:
     imported = map(sys.modules.get, [*modules, *library.dependencies])
     named = (looking.attributes_of(each).get("__file__") for each in imported)
     files = [each for each in named if type(each) is str]
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(library.variables))
-    kind = f"import {hex_digest(ascii((modules, variables)).encode())}"
-    outline: _Outline = remembering.of_files(kind, files, lambda: _ask(library, modules))
+    circumstances = modules, _variables(library), sys.version
+    kind = f"import {hex_digest(ascii(circumstances).encode())}"
+    outline: _Outline = remembering.of_content(kind, files, lambda: _ask(library, modules))
     return outline
+
+
+def _variables(library: Library) -> list[tuple[str, str]]:
+    """Without those that name a folder, as each job may have its own."""
+    own = (name for name in os.environ if name.startswith(library.variables))
+    return sorted((name, os.environ[name]) for name in own if not name.endswith(("_DIR", "_HOME")))
 
 
 def _ask(library: Library, modules: list[str]) -> _Outline:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from graphkey._base.blob import FileBlob, Stamp
-from graphkey._base.digest import hex_digest
+from graphkey._base.digest import file_digest, hex_digest
 
 
 class Memory(Protocol):
@@ -22,6 +22,22 @@ _Fields = tuple[int, ...]  # of a Stamp, which is slower to make
 def of_files(kind: str, paths: Sequence[str], work_out: Callable[[], Any]) -> Any:
     """What `work_out` gives, which must follow from these files' content and suit JSON."""
     return _remembered(kind, paths, _stamps(paths), work_out) if memories else work_out()
+
+
+def of_content(kind: str, paths: Sequence[str], work_out: Callable[[], Any]) -> Any:
+    """As `of_files`, for work that is slower than hashing them. It holds for a copy of them too."""
+    if not memories:
+        return work_out()
+    stamps = _stamps(paths)
+    present = [path for path, stamp in zip(paths, stamps, strict=True) if stamp]
+    content = _remembered("content", paths, stamps, lambda: _digest_of(present))
+    subject = f"{kind} {content}"
+    if (known := memories[0].get(subject)) is not None:
+        return known
+    value = work_out()
+    if _stamps(paths) == stamps:
+        memories[0].put(subject, value)
+    return value
 
 
 def of_steady_files(
@@ -47,6 +63,10 @@ def _remembered(
     if can_tell and _stamps(paths) == stamps:
         memories[0].put(subject, value)
     return value
+
+
+def _digest_of(paths: Sequence[str]) -> str:
+    return hex_digest(ascii([(path, file_digest(path)) for path in paths]).encode())
 
 
 def _stamps(paths: Sequence[str]) -> list[_Fields | None]:

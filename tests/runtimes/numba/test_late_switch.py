@@ -62,8 +62,9 @@ print(events[-1].reason)
 """
 
 
-def test_the_fresh_import_is_remembered_while_numbas_variables_stay():
-    environments = [{}, {"ANOTHER": "1"}, {"NUMBA_NUM_THREADS": "1"}]
+def test_the_fresh_import_is_remembered_while_numbas_variables_stay(tmp_path):
+    unrelated = {"ANOTHER": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environments = [{}, unrelated, {"NUMBA_NUM_THREADS": "1"}]
     seen = [python(COUNTED, "pass", env=each).stdout.splitlines()[0] for each in environments]
     assert seen == ["8 miss 1", "8 hit 0", "8 hit 1"]
 
