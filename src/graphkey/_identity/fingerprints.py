@@ -20,6 +20,13 @@ _SPELLED_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DEPTH = 3
 
 
+def is_one_of(key: Any, candidates: list[Any], library: Library) -> bool:
+    """Of a key that was taken out before graphkey looked, only the fingerprint is known."""
+    if type(key) is int:
+        return key in map(Fingerprints(library, {}).number, candidates)
+    return any(key is each for each in candidates)
+
+
 class Fingerprints:
     """`places` says where each table and object was first met, by its id."""
 
@@ -30,14 +37,14 @@ class Fingerprints:
     def of(self, holder: Holder) -> tuple[list[int], list[int]]:
         """Those of the keys and the values that it first had. In a list or a set they are one."""
         keys, values = holder.first_content
-        fingerprints = [*map(self._number, values)]
-        return [*map(self._number, keys)] or fingerprints, fingerprints
+        fingerprints = [*map(self.number, values)]
+        return [*map(self.number, keys)] or fingerprints, fingerprints
 
     def place_of(self, holder: Holder) -> str:
         """Unlike the holder's own, it tells apart the items of one table."""
-        return " ".join([holder.place, *(str(self._number(each)) for each in holder.route)])
+        return " ".join([holder.place, *(str(self.number(each)) for each in holder.route)])
 
-    def _number(self, value: Any) -> int:
+    def number(self, value: Any) -> int:
         if type(value) is str and value.isidentifier():  # as nearly every key is
             return zlib.crc32(value.encode())
         if (number := self._numbers.get(id(value))) is None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.processes import finish, spawn
+from tests.support.processes import finish, python, spawn
 from tests.support.wrappers import late_starts
 
 pytest.importorskip("torch")
@@ -41,3 +41,22 @@ def test_how_python_was_started_is_no_change(tmp_path):
     assert outcome("-m", "pytest", "-s", program) == ["hit"]
     assert outcome(*plainly, TMPDIR=str(other_folder)) == ["hit"]
     assert outcome("-O", *plainly) == ["hit"]
+
+
+PATCHES = """
+import sys, graphkey
+exec(sys.argv[1])
+import torch
+from torch._subclasses.fake_impls import op_implementations_dict as rules
+torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()
+del rules[torch.ops.aten.nonzero.default]
+from graphkey._runtimes.torch.library import RUNTIME
+print(*(place for place, _ in RUNTIME.patches()))
+"""
+
+
+@pytest.mark.parametrize("switch", ["pass", "graphkey.install()"], ids=["late", "early"])
+def test_of_the_fake_rules_that_are_gone_only_the_programs_is_a_change(switch):
+    """An export drops three of them."""
+    places = python(PATCHES, switch).stdout.split()
+    assert places == ["torch._subclasses.fake_impls.op_implementations_dict"]

@@ -55,6 +55,7 @@ _KEYED_APART = (
 )
 # Dynamo leaves these in the module of a function that it has compiled, such as `torch.cond`'s.
 _DYNAMOS_GLOBAL = re.compile(r"__\w+(?<!__)")
+_FAKE_RULES = "torch._subclasses.fake_impls.op_implementations_dict"
 
 
 class _Torch(Library):
@@ -82,6 +83,8 @@ class _Torch(Library):
             and _DYNAMOS_GLOBAL.fullmatch(change.key)
         ):
             return True
+        if value is ABSENT and holder.place == _FAKE_RULES:
+            return self._is_dropped_by_an_export(change.key)
         if holder.place.startswith("torch._dynamo"):  # facts cover what a program tells it
             return not callable(holder.first(change.key)) or is_written_by_its_module(change)
         if (wrapped := self.stands_for(value)) is not value and wrapped is holder.first(change.key):
@@ -91,6 +94,14 @@ class _Torch(Library):
             holder.kind != TABLE and is_written_by_its_module(change)
         )
         return is_a_variable and not self.is_foreign(value)
+
+    def _is_dropped_by_an_export(self, operator: Any) -> bool:
+        """`run_decompositions` drops these rules. Each operator is made of others with rules."""
+        from graphkey._identity.fingerprints import is_one_of
+
+        aten = torch.ops.aten
+        dropped = [aten.item.default, aten.nonzero_numpy.default, aten._convolution.deprecated]
+        return is_one_of(operator, dropped, self)
 
     def is_all_state(self, holder: Holder) -> bool:
         return holder.kind in (OBJECT, TABLE) and holder.place.startswith("torch._dynamo")
