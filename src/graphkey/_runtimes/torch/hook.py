@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from graphkey._runtimes.torch.release import check_torch, is_listed
 from graphkey.plugin import GraphkeyError, Patch, Patches, Subject, intercept
 
 # A stage for later: Inductor's import brings in Dynamo halfway, when its backends cannot follow.
+_SELFTESTS_SAMPLES = os.path.join(os.path.dirname(__file__), "sample_")
 _BACKENDS = "backends"
 
 
@@ -118,7 +120,8 @@ def _compiler_config(plain: Any, inductor: Any) -> Any:
 
 def _skips(plain: Any, asked: Any, *arguments: Any, **named: Any) -> Any:
     """An import or another runtime's compile can bring graphkey into a compiled function."""
-    if type(asked) is types.CodeType and asked.co_filename.startswith(OWN_FOLDER):
+    file = asked.co_filename if type(asked) is types.CodeType else ""
+    if file.startswith(OWN_FOLDER) and not file.startswith(_SELFTESTS_SAMPLES):
         return True
     return plain(asked, *arguments, **named)
 

@@ -44,11 +44,9 @@ class Torch(Jit):
         return {name: [path, name, device] for name in names}
 
     def run_sample(self, device: str, sample: Mapping[str, Any], *, hooked: bool) -> Any:
-        factor = sample["factor"]  # a weight is an input here, so only this changes the code
+        from graphkey._runtimes.torch.sample_programs import scaled_product
 
-        def sample_function(x: Any, w: Any) -> Any:
-            return torch.relu(x @ w) * factor
-
+        sample_function = scaled_product(sample["factor"])
         torch._dynamo.reset()
         options = {"epilogue_fusion": False} if sample["other_option"] else None
         compiled = torch.compile(sample_function, backend=compile_graph, options=options)

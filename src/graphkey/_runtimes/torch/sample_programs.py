@@ -7,6 +7,15 @@ from typing import Any
 import torch
 
 
+def scaled_product(factor: float) -> Any:
+    """A weight is an input here, so only the factor changes the code."""
+
+    def sample_function(x: Any, w: Any) -> Any:
+        return torch.relu(x @ w) * factor
+
+    return sample_function
+
+
 def layers(device: str) -> tuple[Any, Any]:
     linear = torch.nn.Linear
     model = torch.nn.Sequential(
