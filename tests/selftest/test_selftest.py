@@ -19,13 +19,26 @@ class Forgetful(graphkey.Backend):
 """
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "jax"])
+@pytest.mark.parametrize(
+    "name", ["onnxruntime", "jax", pytest.param("torch", marks=pytest.mark.slow)]
+)
 def test_a_sound_runtime_passes_and_the_users_cache_is_left_alone(name, cache_dir):
     pytest.importorskip(name)
     checks = cli_json("selftest", "--backend", name)["checks"]
     passed = [check["name"] for check in checks if check["passed"]]
     assert passed == ["miss", "hit", "rename", "weight", "option", "damage"]
     assert not cache_dir.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_dynamo_traces_a_sample_program_though_it_is_graphkeys_code(tmp_path):
+    pytest.importorskip("torch")
+    from graphkey._core.jit import find_jit
+    from graphkey._selftest.programs import faults
+
+    program = find_jit("torch").programs("cpu")["FlexAttention"]
+    assert faults(program, tmp_path / "run", print, direct=True) == {"miss": "", "hit": ""}
 
 
 def test_a_backend_whose_key_leaves_out_the_weights_fails(tmp_path, monkeypatch):

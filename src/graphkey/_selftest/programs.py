@@ -27,6 +27,7 @@ def faults(
     ours = {"GRAPHKEY_CONFIG": str(config), "GRAPHKEY_DIR": str(folder / "cache")}
     ours |= {"PYTHONPATH": hooked_environment()["PYTHONPATH"], ENABLE: "1", ON_TRIAL: "1"}
     ours["GRAPHKEY_DIRECT"] = str(int(direct))
+    ours["PYTHONHASHSEED"] = "0"  # or the FlexAttention of older torch cannot start directly
     tell("plainly and as a miss")
     plain, missed = (
         _start(arguments, folder / n, env) for n, env in (("plain", {}), ("miss", ours))

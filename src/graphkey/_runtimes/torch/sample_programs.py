@@ -44,14 +44,17 @@ def training(device: str) -> list[Any]:
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def attention(device: str) -> list[Any]:
-    from torch.nn.attention.flex_attention import flex_attention
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     def near(score: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
         return score - (query - key).abs() / 8
 
-    return [
-        torch.compile(flex_attention)(*torch.randn(3, 1, 2, 128, 64).to(device), score_mod=near)
-    ]
+    def causal(batch: Any, head: Any, query: Any, key: Any) -> Any:
+        return query >= key
+
+    mask = create_block_mask(causal, None, None, 128, 128, device)
+    given = torch.randn(3, 1, 2, 128, 64).to(device)
+    return [torch.compile(flex_attention)(*given, score_mod=near, block_mask=mask)]
 
 
 def own_kernel(device: str) -> list[Any]:
