@@ -22,8 +22,9 @@ from graphkey._runtimes.torch.release import check_torch, is_listed
 from graphkey.plugin import GraphkeyError, Patch, Patches, Subject, intercept
 
 # A stage for later: Inductor's import brings in Dynamo halfway, when its backends cannot follow.
-_SELFTESTS_SAMPLES = os.path.join(os.path.dirname(__file__), "sample_")
 _BACKENDS = "backends"
+# How the paths begin of the only files of graphkey's that Dynamo is to trace.
+_SELFTESTS_SAMPLES = os.path.join(os.path.dirname(__file__), "sample_")
 
 
 def install() -> None:
